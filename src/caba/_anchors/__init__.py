@@ -1,0 +1,1 @@
+"""Anchors: reading them, naming them and hashing them."""

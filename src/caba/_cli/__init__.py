@@ -1,0 +1,58 @@
+"""The command line: a thin layer over the Python verbs.
+
+Each command is a module with a `command`. It imports its verb when it runs, so that help loads nothing
+heavy.
+"""
+
+import importlib
+
+import click
+
+from caba._cli.output import fail
+from caba._errors import CabaError
+
+_SECTIONS = {
+    "Retention: how far does an update drift?": ["drift", "gate", "verify"],
+    "Start here": ["demo"],
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:  # noqa: ARG002
+        return [name for names in _SECTIONS.values() for name in names]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"caba._cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in _SECTIONS.items():
+            commands = [(name, self.get_command(ctx, name)) for name in names]
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:8}", c.get_short_help_str(70)) for name, c in commands if c])
+
+    def invoke(self, ctx: click.Context) -> object:
+        # Read before parsing, so that a usage error is JSON too.
+        as_json = "--json" in ctx.args
+        try:
+            return super().invoke(ctx)
+        except CabaError as error:
+            fail(error, as_json=as_json)
+        except click.UsageError as error:
+            if not as_json:
+                raise
+            fail(CabaError(error.format_message()), as_json=True)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="caba")
+def main() -> None:
+    """Decide how much of a model update may ship.
+
+    Exit status: 0 accept or done, 2 bad usage or input, 3 reject, 4 defer, 5 verification failed.
+    """

@@ -1,0 +1,43 @@
+"""Exceptions, divided by who must act.
+
+Accept, reject and defer are results. An exception means that no verdict could be reached. Messages
+name the input, what was found and the fix, and hold no terminal markup.
+"""
+
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class CabaError(Exception):
+    """The base of every error that caba raises on purpose."""
+
+
+class InputError(CabaError):
+    """A file, model or setting cannot be used. The caller must change it."""
+
+
+class VerificationError(CabaError):
+    """A receipt, or something that it describes, is not what it claims to be."""
+
+
+def some(names: Iterable[object], most: int = 3) -> str:
+    """List the first few names for a message, and count the rest."""
+    listed = [repr(name) for name in names]
+    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest
+
+
+def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency.
+
+    Raises:
+        InputError: It is not installed.
+    """
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{purpose} needs {error.name}, which is not installed. "
+            f"In caba's source folder, run: pip install '.[{extra}]'"
+        ) from error

@@ -1,0 +1,1 @@
+"""Files as users save them, and files that are written whole or not at all."""

@@ -1,0 +1,1 @@
+"""Kinds of model, and the path between two of them."""

@@ -1,0 +1,1 @@
+"""Receipts: their format, signatures and verification."""

@@ -1,0 +1,1 @@
+"""The retention key's arithmetic: arrays in, values out."""

@@ -1,0 +1,1 @@
+"""The verbs, which join files and models to the numeric core."""
