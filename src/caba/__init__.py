@@ -7,11 +7,27 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from caba._admission.account import ErrorAccount as ErrorAccount
+    from caba._admission.audit import Round as Round
+    from caba._admission.audit import audit as audit
+    from caba._admission.decision import Comparison as Comparison
     from caba._errors import CabaError as CabaError
     from caba._errors import InputError as InputError
     from caba._errors import VerificationError as VerificationError
+    from caba._workflow.compare import compare as compare
+    from caba._workflow.gymnasium_run import GymnasiumRun as GymnasiumRun
+    from caba._workflow.live import LiveTest as LiveTest
+    from caba._workflow.plan import plan as plan
 
 _HOMES = {
+    "Comparison": "_admission.decision",
+    "ErrorAccount": "_admission.account",
+    "GymnasiumRun": "_workflow.gymnasium_run",
+    "LiveTest": "_workflow.live",
+    "Round": "_admission.audit",
+    "audit": "_admission.audit",
+    "compare": "_workflow.compare",
+    "plan": "_workflow.plan",
     "CabaError": "_errors",
     "InputError": "_errors",
     "VerificationError": "_errors",

@@ -1,0 +1,1 @@
+"""Readers of result files, and the pairing of their items."""
