@@ -14,23 +14,35 @@ if TYPE_CHECKING:
     from caba._errors import CabaError as CabaError
     from caba._errors import InputError as InputError
     from caba._errors import VerificationError as VerificationError
+    from caba._models.linear.head import Head as Head
     from caba._workflow.compare import compare as compare
+    from caba._workflow.drift import drift as drift
+    from caba._workflow.findings import Drift as Drift
+    from caba._workflow.gate import GateResult as GateResult
+    from caba._workflow.gate import gate as gate
     from caba._workflow.gymnasium_run import GymnasiumRun as GymnasiumRun
     from caba._workflow.live import LiveTest as LiveTest
     from caba._workflow.plan import plan as plan
+    from caba._workflow.verify import verify as verify
 
 _HOMES = {
+    "CabaError": "_errors",
     "Comparison": "_admission.decision",
+    "Drift": "_workflow.findings",
     "ErrorAccount": "_admission.account",
+    "GateResult": "_workflow.gate",
     "GymnasiumRun": "_workflow.gymnasium_run",
+    "Head": "_models.linear.head",
+    "InputError": "_errors",
     "LiveTest": "_workflow.live",
     "Round": "_admission.audit",
+    "VerificationError": "_errors",
     "audit": "_admission.audit",
     "compare": "_workflow.compare",
+    "drift": "_workflow.drift",
+    "gate": "_workflow.gate",
     "plan": "_workflow.plan",
-    "CabaError": "_errors",
-    "InputError": "_errors",
-    "VerificationError": "_errors",
+    "verify": "_workflow.verify",
 }
 __all__ = sorted(_HOMES)
 

@@ -1,0 +1,78 @@
+"""A feature matrix that need not fit in memory."""
+
+import io
+import math
+import weakref
+from collections.abc import Iterator
+from typing import IO, Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from caba._retention.scores import Indices
+
+BLOCK_VALUES = 1 << 20
+
+
+class Matrix(Protocol):
+    """As much of a NumPy array as anchors need."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def __getitem__(self, rows: slice, /) -> NDArray[Any]: ...
+
+
+class FileMatrix:
+    """Rows read from an open file when asked for. A memory map would keep all it touched resident."""
+
+    def __init__(
+        self, stream: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any], order: str = "C"
+    ) -> None:
+        self.shape, self.dtype = shape, dtype
+        self._stream, self._offset, self._by_column = stream, stream.tell(), order == "F"
+        weakref.finalize(self, stream.close)
+        if stream.seek(0, io.SEEK_END) < self._offset + math.prod(shape) * dtype.itemsize:
+            raise ValueError("it ends before its last row")
+
+    @classmethod
+    def from_npy(cls, stream: IO[bytes]) -> "FileMatrix":
+        """Take over a stream at the start of an `.npy` file."""
+        try:
+            layout = np.lib.format
+            short = layout.read_magic(stream) == (1, 0)
+            header = layout.read_array_header_1_0 if short else layout.read_array_header_2_0
+            shape, by_column, dtype = header(stream)
+        except BaseException:
+            stream.close()
+            raise
+        return cls(stream, shape, dtype, "F" if by_column else "C")
+
+    def __getitem__(self, rows: slice, /) -> NDArray[Any]:
+        height, width = self.shape
+        start, stop, _ = rows.indices(height)
+        if self._by_column:
+            return np.stack([self._read(column * height + start, stop - start) for column in range(width)]).T
+        return self._read(start * width, (stop - start) * width).reshape(-1, width)
+
+    def _read(self, first: int, count: int) -> NDArray[Any]:
+        self._stream.seek(self._offset + first * self.dtype.itemsize)
+        return np.frombuffer(self._stream.read(count * self.dtype.itemsize), self.dtype, count)
+
+
+def blocks(matrix: Matrix) -> Iterator[tuple[int, NDArray[Any]]]:
+    """The matrix in bounded pieces, each with the number of its first row."""
+    height = max(1, BLOCK_VALUES // max(1, matrix.shape[1]))
+    for start in range(0, matrix.shape[0], height):
+        yield start, matrix[start : start + height]
+
+
+def runs(rows: Indices) -> list[slice]:
+    """Row numbers as slices of neighbours, in the same order."""
+    if len(rows) == 1:
+        return [slice(rows[0], rows[0] + 1)]
+    ends = [*(np.flatnonzero(rows[1:] != rows[:-1] + 1) + 1).tolist(), len(rows)]
+    return [slice(rows[start], rows[end - 1] + 1) for start, end in zip([0, *ends], ends, strict=False)]

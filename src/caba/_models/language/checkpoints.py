@@ -1,0 +1,160 @@
+"""The path between two full checkpoints: interpolate every weight, and round to the candidate's type."""
+
+import copy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Final
+
+import torch
+from torch import Tensor
+
+from caba._errors import InputError, some
+from caba._models.language.engine import Engine, Weights
+from caba._models.language.loading import (
+    load_config,
+    load_in_float32,
+    load_model,
+    require_finite,
+    same_values,
+    storage_type,
+)
+from caba._models.language.products import tune
+from caba._models.language.sources import Source
+
+# Training tools rewrite these, and they do not change what a forward pass computes.
+_HARMLESS = {
+    "_name_or_path", "architectures", "bos_token_id", "dtype", "eos_token_id", "gradient_checkpointing",
+    "initializer_range", "output_router_logits", "pad_token_id", "router_aux_loss_coef", "tie_word_embeddings",
+    "transformers_version", "use_cache",
+}  # fmt: skip
+
+
+class CheckpointPath:
+    """Both checkpoints as a default load gives them, and one float32 network.
+
+    Raises:
+        InputError: They differ in architecture, settings or vocabulary size, or a weight is not finite.
+    """
+
+    kind: Final = "weights"
+    base = max_rank = None
+
+    def __init__(self, current: Source, candidate: Source, device: torch.device) -> None:
+        _require_same_settings(current, candidate)
+        self._source = candidate
+        self._start, self._end = (
+            load_model(source, "auto", whole=True).state_dict() for source in (current, candidate)
+        )
+        require_finite(self._start, current)
+        require_finite(self._end, candidate)
+        model = load_in_float32(current).to(device)
+        self._untie(model)
+        tune(model)
+        self.engine = Engine(model)
+        self._slots: dict[str, Tensor] = model.state_dict(keep_vars=True)
+        # Tied weights go by the first of their names.
+        first: dict[int, str] = {}
+        self._alias = {name: first.setdefault(id(slot), name) for name, slot in self._slots.items()}
+        self._changed = [
+            name for name in first.values() if not same_values(self._start[name], self._end[name])
+        ]
+        if discrete := [name for name in self._changed if not self._end[name].is_floating_point()]:
+            raise InputError(
+                f"{candidate.name}: {some(discrete)} changed, and integers cannot be interpolated."
+            )
+        self.current: Weights = _Step(self, 0.0)
+        self.candidate: Weights = _Step(self, 1.0)
+
+    def at(self, step: float) -> Weights | None:
+        """What would ship at a step, or None if rounding leaves every weight as it was."""
+        moves = any(not same_values(self._start[name], self._value(name, step)) for name in self._changed)
+        return _Step(self, step) if moves else None
+
+    def wear(self, step: float) -> None:
+        """Put a step's weights in the network."""
+        head = self.engine.model.get_output_embeddings()
+        kept_by_policies = {*map(id, head.parameters())} if head is not None else set()
+        for name in self._changed:
+            slot, value = self._slots[name], self._value(name, step)
+            if id(slot) in kept_by_policies:
+                slot.data = value.to(slot.device, slot.dtype, copy=True)
+            else:
+                slot.data.copy_(value)
+
+    def save(self, step: float, folder: Path) -> None:
+        """Write a step with the current model's settings, and the candidate's type and shard size."""
+        values = {
+            name: self._value(name, step).to(self._end[name].dtype) for name in set(self._alias.values())
+        }
+        shards = [path.stat().st_size for path in self._source.folder.glob("model*.safetensors")]
+        sharding = {"max_shard_size": max(shards)} if len(shards) > 1 else {}
+        model = self.engine.model
+        model.save_pretrained(
+            folder, state_dict={name: values[first] for name, first in self._alias.items()}, **sharding
+        )
+        config = copy.deepcopy(model.config)
+        for part in (config, *(getattr(config, name, None) for name in config.sub_configs)):
+            if part is not None:
+                part.dtype = storage_type(self._source)
+        config.save_pretrained(folder)
+
+    def _value(self, name: str, step: float) -> Tensor:
+        start, end = self._start[name], self._end[name]
+        if step == 0:
+            return start
+        if step == 1 or not end.is_floating_point():
+            return end
+        device = self.engine.device
+        return torch.lerp(start.to(device, torch.float32), end.to(device, torch.float32), step).to(end.dtype)
+
+    def _untie(self, model: Any) -> None:
+        """Give a weight its own storage if the candidate has moved it away from its twin."""
+        first: dict[int, str] = {}
+        for name, slot in model.state_dict(keep_vars=True).items():
+            twin = first.setdefault(id(slot), name)
+            if twin != name and not same_values(self._end[twin], self._end[name]):
+                owner, _, attribute = name.rpartition(".")
+                setattr(
+                    model.get_submodule(owner),
+                    attribute,
+                    torch.nn.Parameter(slot.clone(), requires_grad=False),
+                )
+                model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
+
+
+@dataclass(frozen=True, eq=False)
+class _Step:
+    path: CheckpointPath
+    step: float
+
+    def wear(self) -> None:
+        self.path.wear(self.step)
+
+    def save(self, folder: Path) -> None:
+        self.path.save(self.step, folder)
+
+    def load(self, folder: Path) -> Any:
+        return load_in_float32(Source(str(folder), str(folder), folder))
+
+
+def _require_same_settings(current: Source, candidate: Source) -> None:
+    old, new = (_settings(load_config(source).to_dict()) for source in (current, candidate))
+    differences = [
+        f"{key} ({old.get(key)} → {new.get(key)})" for key in {**old, **new} if old.get(key) != new.get(key)
+    ]
+    if differences:
+        differences.sort(key=lambda text: not text.startswith(("model_type", "vocab_size")))
+        raise InputError(
+            f"{candidate.name}: its config.json differs from that of {current.name} in {some(differences)}. "
+            "Weights can be interpolated only within one architecture, vocabulary and set of settings."
+        )
+
+
+def _settings(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        if isinstance(value, dict):
+            flat |= _settings(value, f"{prefix}{key}.")
+        elif key not in _HARMLESS and not str(key).endswith(("dropout", "pdrop", "dropout_prob", "_version")):
+            flat[f"{prefix}{key}"] = value
+    return flat

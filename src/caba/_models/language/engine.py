@@ -1,0 +1,190 @@
+"""One float32 network that takes each policy's weights in turn, and the shortcuts that it may use.
+
+There are three: tuned products, the head on scored positions only, and packing. Each set is tried on
+made-up tokens against the model's own forward pass, and the first that agrees is kept.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from caba._models.language.packing import packed
+from caba._models.language.products import float32_arithmetic
+from caba._models.language.readout import find_tail, frozen_head, head_inputs
+from caba._models.language.sources import blaming
+from caba._models.language.tokens import Passage
+from caba._retention.divergence import forward_kl
+
+# KL between two float32 evaluations of one model. Sound shortcuts stay about a thousand times below it.
+NOISE_FLOOR = 1e-7
+_CHECKED_POSITIONS = 64
+
+
+class Weights(Protocol):
+    """The weights of one policy."""
+
+    def wear(self) -> None:
+        """Put them in the network. The current model's tensors may be replaced there, never overwritten."""
+
+    def save(self, folder: Path) -> None: ...
+
+    def load(self, folder: Path) -> Any:
+        """Load what `save` wrote with stock libraries, in float32."""
+
+
+@dataclass(frozen=True)
+class _Shortcuts:
+    tuned: bool = False
+    tail: Callable[[Tensor], Tensor] | None = None
+    pack: int = 0
+
+
+class Engine:
+    """Runs passages through the network.
+
+    Attributes:
+        noise: The KL that the allowance assumes between two evaluations of one model.
+        generation: Counts changes of shortcut, which void all features computed before.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.device = model, model.device
+        self.noise, self.generation = NOISE_FLOOR, 0
+        self._shortcuts = _Shortcuts()
+        self._wearing: Weights | None = None
+
+    @property
+    def packs(self) -> bool:
+        """Whether sequences in one batch are known not to disturb each other."""
+        return self._shortcuts.pack > 0
+
+    def wear(self, weights: Weights | None) -> None:
+        """Put a policy's weights in the network; None says that something else has changed it."""
+        if weights is not self._wearing:
+            self._wearing = None
+            if weights is not None:
+                with self.arithmetic():
+                    weights.wear()
+            self._wearing = weights
+
+    def arithmetic(self) -> Any:
+        """The context in which the network runs."""
+        return float32_arithmetic(self.device, tuned=self._shortcuts.tuned)
+
+    def choose_shortcuts(self, vocabulary: Sequence[int], *, pack: int, name: str) -> None:
+        """Keep the fastest shortcuts that agree with the model, for rows of up to `pack` tokens.
+
+        Raises:
+            InputError: The model's own forward pass fails.
+        """
+        # The checked half ends a full row, so whatever depends on a token's place in the row shows.
+        tokens = np.random.default_rng(0).choice(vocabulary, (2, pack // 2))
+        scored = np.linspace(0, pack // 2 - 2, min(_CHECKED_POSITIONS, pack // 2 - 1)).astype(np.intp)
+        filler, checked = Passage(tokens[0, 1:], scored[:1]), Passage(tokens[1], scored)
+        with blaming(f"{name} cannot run on text alone", "caba needs a causal model that takes token ids."):
+            own = self._own_logits(checked, len(scored))
+        for split, packing in ((True, pack), (True, 0), (False, 0)):
+            try:
+                with float32_arithmetic(self.device, tuned=True):
+                    tail = find_tail(self.model, self._row([tokens[0, :1]])) if split else None
+                self._shortcuts = _Shortcuts(True, tail, packing)
+                features = self.features([filler, checked] if packing else [checked])[-1]
+                noise = _disagreement(own, self.readout()(features))
+            except Exception:  # noqa: BLE001, S112 - However a shortcut fails, it gives way.
+                continue
+            if noise <= NOISE_FLOOR:
+                self.noise = max(NOISE_FLOOR, 10 * noise)
+                return
+        self._shortcuts = _Shortcuts()
+
+    def confirm(self, passage: Passage, logits: Tensor) -> bool:
+        """Compare a passage's first logits with the model's own; if they differ, drop every shortcut."""
+        logits = logits[: min(_CHECKED_POSITIONS, len(passage.scored))]
+        if (
+            not self._shortcuts.tuned
+            or _disagreement(self._own_logits(passage, len(logits)), logits) <= self.noise
+        ):
+            return True
+        self._shortcuts = _Shortcuts()
+        self.generation += 1
+        return False
+
+    def features(self, passages: Sequence[Passage]) -> list[Tensor]:
+        """For each passage, what `readout` turns into logits, at its scored positions."""
+        features: dict[int, Tensor] = {}
+        for group in self._groups([len(passage.tokens) for passage in passages]):
+            lengths = [len(passages[n].tokens) for n in group]
+            outputs = self._outputs(self._row([passages[n].tokens for n in group]), lengths)
+            for n, own in zip(group, outputs.split(lengths), strict=True):
+                features[n] = own[torch.as_tensor(passages[n].scored, device=own.device)]
+        return [features[n] for n in range(len(passages))]
+
+    def readout(self) -> Callable[[Tensor], Tensor]:
+        """Features to logits, for the weights that the network wears now, whatever it wears later."""
+        tail = self._shortcuts.tail
+        if tail is None:
+            return lambda logits: logits
+        head = frozen_head(self.model)
+
+        def read(features: Tensor) -> Tensor:
+            with self.arithmetic():
+                return tail(head(features[None])[0]).float()
+
+        return read
+
+    def _groups(self, lengths: list[int]) -> Iterator[list[int]]:
+        group, room = [], self._shortcuts.pack
+        for n, length in enumerate(lengths):
+            # A long passage gains nothing from company, and the check covered none longer.
+            if 2 * length > self._shortcuts.pack:
+                yield [n]
+                continue
+            if length > room:
+                yield group
+                group, room = [], self._shortcuts.pack
+            group.append(n)
+            room -= length
+        if group:
+            yield group
+
+    def _row(self, pieces: list[Any]) -> Tensor:
+        return torch.as_tensor(np.concatenate(pieces), dtype=torch.long, device=self.device)[None]
+
+    def _outputs(self, row: Tensor, lengths: list[int]) -> Tensor:
+        with self.arithmetic(), packed(self.model, lengths) as positions:
+
+            def run() -> Any:
+                return self.model(input_ids=row, use_cache=False, **positions)
+
+            return head_inputs(self.model, run) if self._shortcuts.tail else run().logits[0].float()
+
+    def _own_logits(self, passage: Passage, count: int) -> Tensor:
+        scored = torch.as_tensor(passage.scored[:count], device=self.device)
+        # Only for a long passage is it worth trusting the model to leave out the other positions.
+        selects = (
+            len(passage.tokens) > 256 and "logits_to_keep" in inspect.signature(self.model.forward).parameters
+        )
+        with float32_arithmetic(self.device, tuned=False):
+            options = {"logits_to_keep": scored} if selects else {}
+            logits: Tensor = self.model(
+                input_ids=self._row([passage.tokens]), use_cache=False, **options
+            ).logits[0]
+        return (logits if len(logits) < len(passage.tokens) else logits[scored]).float()
+
+
+def _disagreement(own: Tensor, fast: Tensor) -> float:
+    """The worst KL between two evaluations; infinite if their logits differ by more than rounding."""
+    finite = own.isfinite()
+    # KL alone would excuse a wrong shortcut on a model whose distributions are nearly flat.
+    if not torch.allclose(own, fast, rtol=1e-4, atol=1e-3 * float(own[finite].std())):
+        return np.inf
+    return max(
+        float(forward_kl(*(t.double() for t in rows))[0].max())
+        for rows in zip(own.split(16), fast.split(16), strict=True)
+    )

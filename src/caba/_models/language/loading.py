@@ -1,0 +1,157 @@
+"""Loading checkpoints with stock transformers, and refusing what it would only warn about."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+import transformers
+from safetensors import safe_open
+
+from caba._errors import InputError, some
+from caba._models.language.sources import Source, blaming
+
+_HALF_TYPES = {torch.bfloat16: "BF16", torch.float16: "F16"}
+# Older checkpoints store these constants, which transformers now computes.
+_OLD_CONSTANTS = ("attn.bias", "attention.bias", "masked_bias", "inv_freq", "position_ids")
+_OTHER_TASKS = ("Classification", "QuestionAnswering", "MultipleChoice", "MaskedLM")
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hold back the libraries' advice and progress bars, and leave the caller's random state alone."""
+    log = transformers.utils.logging
+    with ExitStack() as stack:
+        stack.callback(log.set_verbosity, log.get_verbosity())
+        if log.is_progress_bar_enabled():
+            stack.callback(log.enable_progress_bar)
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        log.set_verbosity(log.CRITICAL)
+        log.disable_progress_bar()
+        yield
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The named device, or else CUDA where there is one.
+
+    Raises:
+        InputError: It does not exist here.
+    """
+    with blaming(f"Device {name!r} cannot be used", "Choose cpu, cuda or cuda:N."):
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        torch.zeros(1, device=device, dtype=torch.float64).item()
+    return device
+
+
+def load_config(source: Source) -> Any:
+    """A causal language model's configuration.
+
+    Raises:
+        InputError: It is of another kind, or quantised.
+    """
+    with blaming(source.name, "caba loads only architectures that are part of transformers."):
+        config = transformers.AutoConfig.from_pretrained(source.folder, trust_remote_code=False)
+    other_task = [name for name in config.architectures or [] if name.endswith(_OTHER_TASKS)]
+    if (
+        other_task
+        or config.is_encoder_decoder
+        or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    ):
+        kind = other_task[0] if other_task else config.model_type
+        raise InputError(
+            f"{source.name}: {kind} is not a causal language model, and caba gates no other yet."
+        )
+    if quantised := getattr(config, "quantization_config", None):
+        raise InputError(
+            f"{source.name}: it is quantised ({quantised.get('quant_method', 'unknown method')}), which caba "
+            "cannot measure as it ships. Give the unquantised model."
+        )
+    return config
+
+
+def load_model(source: Source, dtype: torch.dtype | str, *, whole: bool = False) -> Any:
+    """The stock model on the CPU. With `whole`, every stored tensor must have a place in it.
+
+    Raises:
+        InputError: Its files are damaged, or do not match its architecture.
+    """
+    load_config(source)
+    with blaming(f"{source.name} cannot be loaded", "Save or copy the model again."):
+        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+            source.folder,
+            dtype=dtype,
+            use_safetensors=True,
+            trust_remote_code=False,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+        )
+    faults = {
+        "are missing": report["missing_keys"],
+        "have the wrong shape": [key for key, *_ in report["mismatched_keys"]],
+        "match no layer": [
+            key for key in report["unexpected_keys"] if whole and not key.endswith(_OLD_CONSTANTS)
+        ],
+    }
+    if found := [f"{some(sorted(keys))} {fault}" for fault, keys in faults.items() if keys]:
+        raise InputError(
+            f"{source.name}: its weights do not fit a {type(model).__name__}: {'; '.join(found)}. "
+            "Save the whole model with its own config.json."
+        )
+    return model.eval().requires_grad_(False)
+
+
+def load_in_float32(source: Source) -> Any:
+    """The values that a default load gives, held and computed in float32."""
+    model = load_model(source, torch.float32)
+    half = _HALF_TYPES.get(storage_type(source))
+    if half and _stored_types(source) & {"F64", "F32", "F16", "BF16"} != {half}:
+        # A default load rounds these to the type in the configuration.
+        model.load_state_dict(load_model(source, "auto").state_dict())
+    return model
+
+
+def storage_type(source: Source) -> torch.dtype:
+    """The type that a default load gives the weights."""
+    stored = _stored_types(source)
+    fallback = next((dtype for dtype, code in _HALF_TYPES.items() if code in stored), torch.float32)
+    dtype: torch.dtype = load_config(source).dtype or fallback
+    return dtype
+
+
+def require_finite(tensors: Mapping[str, torch.Tensor], source: Source) -> None:
+    """Refuse NaN and infinity, even in weights that no anchor reaches.
+
+    Raises:
+        InputError: A tensor holds one.
+    """
+    floating = (
+        (name, tensor) for name, tensor in tensors.items() if tensor.is_floating_point() and tensor.numel()
+    )
+    if broken := [name for name, tensor in floating if not torch.stack(tensor.aminmax()).isfinite().all()]:
+        raise InputError(
+            f"{source.name}: NaN or infinity in {some(broken)}. Check whether training diverged."
+        )
+
+
+def same_weights(one: Source, other: Source) -> bool:
+    """Whether two checkpoints load to the same values."""
+    if one.folder.resolve() == other.folder.resolve():
+        return True
+    left, right = (load_model(source, "auto").state_dict() for source in (one, other))
+    return left.keys() == right.keys() and all(same_values(left[name], right[name]) for name in left)
+
+
+def same_values(one: torch.Tensor, other: torch.Tensor) -> bool:
+    """Equality whatever the types."""
+    common = torch.promote_types(one.dtype, other.dtype)
+    return torch.equal(one.to(common), other.to(one.device, common))
+
+
+def _stored_types(source: Source) -> set[str]:
+    types: set[str] = set()
+    for path in source.folder.glob("*.safetensors"):
+        with blaming(f"{source.name}/{path.name}", "Save or copy it again."), safe_open(path, "pt") as file:
+            types.update(file.get_slice(name).get_dtype() for name in file.keys())  # noqa: SIM118
+    return types

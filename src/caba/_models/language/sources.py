@@ -1,0 +1,201 @@
+"""Where a language model's files are.
+
+A model given in memory is saved to a temporary folder first. So it is measured as a default load of its
+files gives it, it has a digest, and the caller's object is never changed.
+"""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import peft
+from huggingface_hub.errors import HFValidationError
+
+from caba._errors import InputError
+from caba._files.manifest import RECEIPT_NAME, manifest
+from caba._models.update import Identity
+
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+_MODEL_FILES = ["*.safetensors", "*.json", "*.jinja", "*.model", "*.tiktoken", "merges.txt", "vocab.txt"]
+_OTHER_FILES = ["*/*", "consolidated*", RECEIPT_NAME]
+_PEFT_WRAPPING = re.compile(r"\.(base_layer|original_module)(?=\.|$)")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A folder that holds a checkpoint or an adapter.
+
+    Attributes:
+        name: What the user called it.
+        address: What stock libraries can load it by.
+        revision: The hub revision that was asked for.
+        base: An in-memory adapter's own base.
+        scratch: Keeps a temporary folder alive.
+    """
+
+    name: str
+    address: str
+    folder: Path
+    revision: str | None = None
+    base: "Source | None" = None
+    scratch: Any = None
+
+    @property
+    def is_adapter(self) -> bool:
+        return (self.folder / ADAPTER_CONFIG).is_file()
+
+    def identity(self) -> Identity:
+        """The digests of the files that decide how it behaves."""
+        names = [
+            path.name
+            for path in self.folder.iterdir()
+            if path.is_file()
+            and any(fnmatch(path.name, pattern) for pattern in _MODEL_FILES)
+            and not any(fnmatch(path.name, pattern) for pattern in _OTHER_FILES)
+        ]
+        return Identity(self.name, manifest(self.folder, names))
+
+    def settings(self, file: str) -> dict[str, Any]:
+        """One of its JSON files."""
+        with blaming(f"{self.name}/{file}", "Save or copy the model again."):
+            return dict(json.loads((self.folder / file).read_bytes()))
+
+
+class Scratch:
+    """A temporary folder that lasts as long as this object."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="caba-"))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+
+@contextmanager
+def blaming(subject: str, fix: str) -> Iterator[None]:
+    """Turn what a library raises on a user's files, which can be of any type, into an `InputError`."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:400].rstrip(".")
+        raise InputError(f"{subject}: {cause or type(error).__name__}. {fix}") from error
+
+
+def without_peft_wrapping(name: str) -> str:
+    """A module's or tensor's name as the base model has it."""
+    return _PEFT_WRAPPING.sub("", name.removeprefix("base_model.model."))
+
+
+def locate_pair(current: Any, candidate: Any) -> tuple[Source, Source]:
+    """Find, fetch or save both models.
+
+    Raises:
+        InputError: One is neither a model's folder nor on the hub.
+    """
+    if current is candidate:
+        return (both := _locate(current, "current")), both
+    new = _locate(candidate, "candidate")
+    # PEFT wraps a base in place, so the base object stands for the model with the adapter off.
+    if new.base is not None and candidate.get_base_model() is current:
+        return new.base, new
+    return _locate(current, "current"), new
+
+
+def locate_named(
+    name: str | os.PathLike[str], *, revision: str | None = None, offline: bool = False
+) -> Source:
+    """A local folder, or else a hub model.
+
+    Raises:
+        InputError: It is neither, or holds no model in safetensors.
+    """
+    path = Path(name)
+    if path.is_dir():
+        return _checked(Source(str(name), str(path.resolve()), path))
+    if not isinstance(name, str) or (path.parent != Path() and path.parent.is_dir()):
+        raise InputError(f"{name}: no such folder. Check the path.")
+    try:
+        folder = huggingface_hub.snapshot_download(
+            name,
+            revision=revision,
+            allow_patterns=_MODEL_FILES,
+            ignore_patterns=_OTHER_FILES,
+            local_files_only=offline,
+        )
+    except HFValidationError as error:
+        raise InputError(f"{name}: no such folder, and not a hub name. Check the path.") from error
+    except Exception as error:
+        raise InputError(
+            f"{name}: no such folder, and the hub did not supply a model of that name "
+            f"({type(error).__name__}). Check the name; for a private model, set HF_TOKEN."
+        ) from error
+    return _checked(Source(name, name, Path(folder), revision))
+
+
+def _checked(source: Source) -> Source:
+    weights = {path.name for path in source.folder.glob("*.safetensors")}
+    if not source.is_adapter and not (source.folder / "config.json").is_file():
+        rejected = (
+            " It holds a receipt alone, as after a rejection." * (source.folder / RECEIPT_NAME).exists()
+        )
+        raise InputError(
+            f"{source.name}: has neither config.json nor {ADAPTER_CONFIG}.{rejected} "
+            "Give a folder written by save_pretrained."
+        )
+    if not weights or (source.is_adapter and ADAPTER_WEIGHTS not in weights):
+        raise InputError(
+            f"{source.name}: its .safetensors weights are missing. caba does not load pickles (.bin), which can "
+            "run code: load the model yourself and write it again with save_pretrained."
+        )
+    if source.is_adapter and any(name.startswith("model") for name in weights):
+        raise InputError(
+            f"{source.name}: holds both a checkpoint and an adapter. Keep each in its own folder."
+        )
+    return source
+
+
+def _locate(model: Any, role: str) -> Source:
+    if isinstance(model, str | os.PathLike):
+        return locate_named(model)
+    if not isinstance(model, peft.PeftModel):
+        if getattr(model, "peft_config", None):
+            raise InputError(
+                f"The {role} model has adapter layers inside it. Pass the PeftModel, or the adapter's folder."
+            )
+        return _saved(model, role)
+    if len(model.active_adapters) != 1 or any(
+        getattr(layer, "merged", False) is True for layer in model.modules()
+    ):
+        raise InputError(f"The {role} model needs exactly one active adapter, not merged. Use set_adapter.")
+    if model.get_model_status().enabled is not True:
+        raise InputError(f"The {role} model's adapter is switched off. Switch it on, or pass the base model.")
+    active, scratch = model.active_adapters[0], Scratch()
+    model.save_pretrained(scratch.path, selected_adapters=[active])
+    folder = scratch.path if active == "default" else scratch.path / active
+    base = model.get_base_model()
+    own = re.compile(r"\.(lora_\w+|modules_to_save|token_adapter)\.")
+    state = {
+        without_peft_wrapping(name): value
+        for name, value in base.state_dict().items()
+        if not own.search(name)
+    }
+    return Source(role, role, folder, base=_saved(base, "base", state), scratch=scratch)
+
+
+def _saved(model: Any, role: str, state: dict[str, Any] | None = None) -> Source:
+    scratch = Scratch()
+    with blaming(f"The {role} model cannot be saved", "Give a transformers model, or its folder."):
+        model.save_pretrained(scratch.path, state_dict=state)
+    source = Source(role, getattr(model, "name_or_path", ""), scratch.path, scratch=scratch)
+    return _checked(replace(source, name=source.address or role))

@@ -1,0 +1,65 @@
+"""Anchors as token ids, and which of their predictions are scored."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from caba._retention.scores import Indices
+
+_CONTEXT_TOKENS = 8
+
+
+@dataclass(frozen=True)
+class Passage:
+    """One sequence for the model to read. An anchor has several only if its template rewrites earlier turns.
+
+    Attributes:
+        scored: The positions whose prediction of the next token is scored, ascending.
+    """
+
+    tokens: NDArray[np.int64]
+    scored: Indices
+
+
+class TokenLayout:
+    """Each anchor's passages."""
+
+    def __init__(self, passages: Sequence[Sequence[Passage]], tokenizer: Any, batch_tokens: int) -> None:
+        self.passages, self._tokenizer, self._batch_tokens = passages, tokenizer, batch_tokens
+        self.vocabulary_size = len(tokenizer)
+        self._lengths = [sum(len(passage.tokens) for passage in own) for own in passages]
+        self._counts = np.array([sum(len(passage.scored) for passage in own) for own in passages], np.intp)
+
+    def batches(self, anchors: Indices) -> Iterator[Indices]:
+        start = tokens = 0
+        for end, anchor in enumerate(anchors):
+            if tokens and tokens + self._lengths[anchor] > self._batch_tokens:
+                yield anchors[start:end]
+                start, tokens = end, 0
+            tokens += self._lengths[anchor]
+        if tokens:
+            yield anchors[start:]
+
+    def counts(self, anchors: Indices) -> Indices:
+        return self._counts[anchors]
+
+    def context(self, anchor: int, position: int) -> str:
+        passage, last = [(p, int(last)) for p in self.passages[anchor] for last in p.scored][position]
+        return str(self._tokenizer.decode(passage.tokens[: last + 1][-_CONTEXT_TOKENS:].tolist()))
+
+    def choice(self, index: int) -> str:
+        return str(self._tokenizer.decode([index]) if index < self.vocabulary_size else f"<token {index}>")
+
+
+def tokens_digest(passages: Sequence[Sequence[Passage]]) -> str:
+    """SHA-256 of exactly what the models read and what is scored."""
+    digest = hashlib.sha256()
+    for anchor, own in enumerate(passages):
+        for passage in own:
+            sizes = [anchor, len(passage.tokens), len(passage.scored)]
+            digest.update(np.concatenate([sizes, passage.tokens, passage.scored]).astype("<i8").data)
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""Linear softmax heads, on NumPy alone."""

@@ -1,0 +1,80 @@
+"""Heads as `.npz` and `.safetensors` files."""
+
+import hashlib
+import io
+import json
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from caba._errors import InputError, some
+from caba._models.linear.head import Head
+
+SUFFIXES = (".npz", ".safetensors")
+_NAMES = ("classes", "features")
+
+
+def read_head(path: Path) -> tuple[Head, str]:
+    """A head, and the SHA-256 of the very bytes it was read from.
+
+    Raises:
+        InputError: The file is missing or damaged, or holds something other than one head.
+    """
+    try:
+        content = path.read_bytes()
+        arrays = _from_npz(content) if path.suffix.lower() == ".npz" else _from_safetensors(content)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"{path}: not a whole {path.suffix} file of numbers and strings ({error}). Save it again."
+        ) from error
+    if set(arrays) - set(_NAMES) != {"weight", "bias"}:
+        raise InputError(
+            f"{path}: holds [{some(arrays, 5)}]. A linear head has 'weight' and 'bias', and may have "
+            "'classes' and 'features'. For a language model, give its folder."
+        )
+    try:
+        return Head(**arrays), hashlib.sha256(content).hexdigest()
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def head_bytes(head: Head, suffix: str) -> bytes:
+    """The content of a head's file."""
+    names: dict[str, Any] = {name: getattr(head, name) for name in _NAMES if getattr(head, name) is not None}
+    if suffix == ".npz":
+        content = io.BytesIO()
+        np.savez(content, weight=head.weight, bias=head.bias, **names)
+        return content.getvalue()
+    from safetensors.numpy import save
+
+    metadata = {name: value if isinstance(value, str) else json.dumps(value) for name, value in names.items()}
+    return save({"weight": head.weight, "bias": head.bias}, metadata or None)
+
+
+def _from_npz(content: bytes) -> dict[str, Any]:
+    with np.lib.npyio.NpzFile(io.BytesIO(content)) as archive:
+        arrays = {name: np.asarray(archive[name]) for name in archive}
+    return {name: array.tolist() if name in _NAMES else array for name, array in arrays.items()}
+
+
+def _from_safetensors(content: bytes) -> dict[str, Any]:
+    import ml_dtypes
+    from safetensors import SafetensorError, deserialize
+
+    types = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": ml_dtypes.bfloat16}
+    try:
+        tensors = deserialize(content)
+    except SafetensorError as error:
+        raise ValueError(error) from error
+    if other := {tensor["dtype"] for _, tensor in tensors} - set(types):
+        raise ValueError(f"it holds {some(other)} values, not floating-point ones")
+    arrays = {name: np.frombuffer(t["data"], types[t["dtype"]]).reshape(t["shape"]) for name, t in tensors}
+    # The library gives a file's metadata only by opening it again, when it may have changed.
+    metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]).get("__metadata__") or {}
+    names = {name: metadata[name] for name in _NAMES if name in metadata}
+    return arrays | {name: json.loads(text) if text.startswith("[") else text for name, text in names.items()}

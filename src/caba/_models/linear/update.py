@@ -1,0 +1,184 @@
+"""The path between two linear heads: interpolate the weights, and round to the candidate's type."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from caba._anchors.features import FeatureAnchors
+from caba._anchors.matrix import BLOCK_VALUES
+from caba._errors import InputError, some
+from caba._models.linear.files import head_bytes, read_head
+from caba._models.linear.head import Head, affine_logits
+from caba._models.update import Identity, Provenance, Update
+from caba._progress import Progress
+from caba._retention.allowance import AffineRounding
+from caba._retention.scores import Indices
+from caba._retention.seam import Policy
+
+
+class _Rows:
+    """Feature anchors as a layout: one scored position each."""
+
+    def __init__(self, anchors: FeatureAnchors, head: Head) -> None:
+        self._anchors, self._classes = anchors, head.classes
+        self._height = max(1, BLOCK_VALUES // max(head.weight.shape))
+        self._last: tuple[Indices | None, list[NDArray[np.float64]]] = (None, [])
+
+    def pieces(self, batch: Indices) -> list[NDArray[np.float64]]:
+        # Both policies ask for each batch: read it once.
+        if self._last[0] is not batch:
+            self._last = (batch, self._anchors.rows(batch))
+        return self._last[1]
+
+    def batches(self, anchors: Indices) -> Iterator[Indices]:
+        return (anchors[start : start + self._height] for start in range(0, len(anchors), self._height))
+
+    def counts(self, anchors: Indices) -> Indices:
+        return np.ones(len(anchors), np.intp)
+
+    def context(self, anchor: int, position: int) -> None:  # noqa: ARG002
+        return None
+
+    def choice(self, index: int) -> str:
+        return str(index if self._classes is None else self._classes[index])
+
+
+@dataclass
+class _HeadPolicy:
+    weight: NDArray[Any]
+    bias: NDArray[Any]
+    path: "_HeadPath"
+
+    def predict(self, anchors: Indices) -> Iterator[NDArray[np.float64]]:
+        yield affine_logits(self.weight, self.bias, self.path.rows.pieces(anchors))
+
+    def save(self, folder: Path) -> None:
+        (folder / f"model{self.path.suffix}").write_bytes(head_bytes(self.model(), self.path.suffix))
+
+    def model(self) -> Head:
+        return Head(self.weight, self.bias, **self.path.names)
+
+
+class _HeadPath:
+    def __init__(self, current: Head, candidate: Head, rows: _Rows, suffix: str) -> None:
+        self.rows, self.suffix = rows, suffix
+        self.names: dict[str, Any] = {
+            "classes": current.classes or candidate.classes,
+            "features": current.features or candidate.features,
+        }
+        self.current = _HeadPolicy(current.weight.astype(np.float64), current.bias.astype(np.float64), self)
+        self.candidate = _HeadPolicy(candidate.weight, candidate.bias, self)
+        self._move = candidate.weight.astype(np.float64) - self.current.weight
+        self._end_bias = candidate.bias.astype(np.float64)
+
+    def at(self, step: float) -> Policy | None:
+        start, end = self.current, self.candidate
+        if step < 1:
+            # A bias may be −∞, where the difference of two would be NaN.
+            bias = np.where(
+                start.bias == self._end_bias, start.bias, (1 - step) * start.bias + step * self._end_bias
+            )
+            weight = start.weight + step * self._move
+            end = _HeadPolicy(weight.astype(end.weight.dtype), bias.astype(end.bias.dtype), self)
+        return None if (end.bias == start.bias).all() and (end.weight == start.weight).all() else end
+
+
+@dataclass(frozen=True)
+class _Float64:
+    rounding: AffineRounding
+
+    def prepare(self, progress: Progress) -> None:
+        pass
+
+    def confirm(self, policy: Policy, anchor: int) -> bool:  # noqa: ARG002
+        return True  # There is no shortcut to check, and the bound is proved.
+
+
+@dataclass(frozen=True)
+class _Input:
+    head: Head
+    name: str
+    suffix: str
+    digest: str | None
+
+    @classmethod
+    def read(cls, model: Any, role: str) -> "_Input":
+        if isinstance(model, Head):
+            return cls(model, role, ".safetensors" if model.weight.dtype.kind != "f" else ".npz", None)
+        head, digest = read_head(Path(model))
+        return cls(head, str(model), Path(model).suffix.lower(), digest)
+
+    def identity(self) -> Identity:
+        digest = self.digest or hashlib.sha256(head_bytes(self.head, self.suffix)).hexdigest()
+        return Identity(self.name, {f"model{self.suffix}": digest})
+
+
+def open_heads(current: Any, candidate: Any, anchors: FeatureAnchors) -> Update:
+    """Load two heads, from files or memory.
+
+    Raises:
+        InputError: The heads differ in shape, classes or features, or do not fit the anchors.
+    """
+    old, new = _Input.read(current, "current"), _Input.read(candidate, "candidate")
+    heads = (old.head, _aligned(new, old))
+    _check_anchors(anchors, heads)
+    rows = _Rows(anchors, old.head if old.head.classes else heads[1])
+    # No step's weight exceeds the larger of its two ends, but for rounding, which the 2 covers.
+    weights = sum(np.abs(head.weight.astype(np.float64)) for head in heads)
+    biases = sum(np.nan_to_num(np.abs(head.bias.astype(np.float64)), posinf=0) for head in heads)
+    magnitude = 2 * float(np.max(np.sum(weights, axis=1) * anchors.largest + biases))
+    return Update(
+        _HeadPath(*heads, rows, new.suffix),
+        anchors,
+        rows,
+        _Float64(AffineRounding(sum(old.head.weight.shape), magnitude)),
+        lambda: Provenance(old.identity(), new.identity(), "weights", ("numpy",)),
+    )
+
+
+def _aligned(new: _Input, old: _Input) -> Head:
+    """The candidate with its classes in the current head's order."""
+    head, wanted = new.head, old.head
+    if head.weight.shape != wanted.weight.shape:
+        raise InputError(
+            f"{new.name}: weight has shape {head.weight.shape}, but {wanted.weight.shape} in {old.name}. "
+            "Both heads need the same classes and features."
+        )
+    if head.features and wanted.features and head.features != wanted.features:
+        raise InputError(
+            f"{new.name}: its features are not those of {old.name}, so equal weights would mean different "
+            "things. Train the candidate on the current features."
+        )
+    if not (head.classes and wanted.classes):
+        return head
+    names, wanted_names = list(map(str, head.classes)), list(map(str, wanted.classes))
+    if names == wanted_names:
+        return head
+    if other := sorted(set(names) ^ set(wanted_names)):
+        raise InputError(
+            f"{new.name} and {old.name} differ in the classes {some(other)}. They need the same."
+        )
+    if len(head.bias) == 1:
+        return Head(-head.weight, -head.bias, classes=wanted.classes, features=head.features)
+    order = [names.index(name) for name in wanted_names]
+    return Head(head.weight[order], head.bias[order], classes=wanted.classes, features=head.features)
+
+
+def _check_anchors(anchors: FeatureAnchors, heads: tuple[Head, Head]) -> None:
+    width, names = heads[0].weight.shape[1], heads[0].features or heads[1].features
+    if len(anchors) and anchors.width != width:
+        listed = f" ({some(anchors.columns)})" if anchors.columns else ""
+        raise InputError(
+            f"{anchors.source}: anchors have {anchors.width} features{listed}, but the heads take {width}. "
+            "Give one column for each feature; only id, label and tag may stand beside them."
+        )
+    if anchors.columns and isinstance(names, tuple):
+        order = {name.casefold(): n for n, name in enumerate(anchors.columns)}
+        if missing := [name for name in names if name.casefold() not in order]:
+            raise InputError(f"{anchors.source}: no column is named {some(missing)}, which the heads take.")
+        anchors.reorder([order[name.casefold()] for name in names])

@@ -1,0 +1,189 @@
+"""The receipt's format: an in-toto Statement v1 about the files that a decision shipped.
+
+It holds ids and hashes, never anchor content. Unknown fields are refused, since one of them could have
+turned the verdict. Infinity and NaN are written as the strings "Infinity" and "NaN".
+"""
+
+import hashlib
+import json
+from typing import Annotated, Any, Final, Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, WithJsonSchema
+
+FORMAT_VERSION: Final = 1
+STATEMENT_TYPE: Final = "https://in-toto.io/Statement/v1"
+GATE_PREDICATE: Final = "urn:caba:gate"
+
+Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+Nats = Annotated[float, WithJsonSchema({"anyOf": [{"type": "number"}, {"enum": ["Infinity", "NaN"]}]})]
+Step = Annotated[float, Field(ge=0, le=1)]
+
+
+class Record(BaseModel):
+    """A strict, immutable part of a receipt."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        ser_json_inf_nan="strings",
+        serialize_by_alias=True,
+        validate_by_name=True,
+        use_attribute_docstrings=True,
+    )
+
+    def digest_of_json(self) -> str:
+        """SHA-256 of its JSON with sorted keys and no spaces."""
+        canonical = json.dumps(json.loads(self.model_dump_json()), sort_keys=True, separators=(",", ":"))
+        return hashlib.sha256(canonical.encode()).hexdigest()
+
+
+class ModelRecord(Record):
+    """A model, identified by its files."""
+
+    name: str
+    digest: Sha256
+    """SHA-256 of the lines `<sha256>  <name>`, sorted by name."""
+    files: dict[str, Sha256]
+
+
+class Models(Record):
+    """The models that a decision was about."""
+
+    current: ModelRecord
+    candidate: ModelRecord
+    base: ModelRecord | None
+    """The checkpoint under the adapters."""
+    shipped: ModelRecord | None
+    """Null after a rejection."""
+
+
+class ContractRecord(Record):
+    """What a step had to satisfy, and which steps were on offer."""
+
+    name: Literal["worst-position"]
+    divergence: Literal["kl"]
+    direction: Literal["forward"]
+    """KL(current ‖ shipped)."""
+    budget: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    temperature: Annotated[float, Field(gt=0)]
+    path: Literal["weights", "adapter-updates"]
+    grid: Step
+    min_step: Step
+    max_rank: int | None
+    allow_empty_anchors: bool
+
+
+class AnchorSet(Record):
+    """The anchors, without their content."""
+
+    digest: Sha256
+    count: int
+    positions: int
+    """Scored positions over all anchors."""
+    tokens_digest: Sha256 | None
+    """Covers the token ids and scored positions, and so the tokenizer, the template and generated replies."""
+    generated_replies: int
+    """Anchors whose reply the current model wrote."""
+    queries: int
+    """Steps that this decision tried on the set."""
+    earlier_queries: int | None
+    """Steps that earlier decisions tried on it; null where no history is kept."""
+
+
+class Finding(Record):
+    """One scored position at one step."""
+
+    step: Step
+    anchor: str
+    position: int
+    """Counted from 0 among the anchor's scored positions."""
+    kl: Nats
+
+
+class Measurement(Record):
+    """All anchors at the step kept or, after a rejection, at step 1."""
+
+    step: Step
+    worst_kl: Nats
+    worst_anchor: str | None
+    mean_kl: Nats
+    flips: int
+    scores_digest: Sha256
+    """SHA-256 of every position's KL as little-endian float64, in the anchors' order."""
+
+
+class ArithmeticRecord(Record):
+    """How the divergences were computed. A step passes only if its worst KL plus the allowance fits."""
+
+    precision: Literal["float32", "float64"]
+    device: str
+    allowance: Nats
+    allowance_is: Literal["proved", "measured"]
+
+
+class GateRecord(Record):
+    """One decision of the retention key."""
+
+    format_version: Literal[1]
+    created: AwareDatetime
+    verdict: Literal["accept", "reject"]
+    step: Step
+    models: Models
+    contract: ContractRecord
+    contract_digest: Sha256
+    anchors: AnchorSet
+    measurement: Measurement
+    witnesses: list[Finding]
+    """For each step above the one kept, a position that refutes it."""
+    unchanged_steps: list[Step]
+    """Steps above the one kept that change no weight, and so need no witness."""
+    trace: list[Finding] | None
+    """The worst position at every step, if it was asked for."""
+    arithmetic: ArithmeticRecord
+    libraries: dict[str, str]
+    limits: list[str]
+    """What the receipt does not show."""
+    signer: str | None
+    """The signer's Ed25519 public key in hex. It proves integrity, not identity."""
+
+
+class Digests(Record):
+    """An in-toto digest set."""
+
+    sha256: Sha256
+
+
+class Subject(Record):
+    """A shipped file or, after a rejection, the candidate."""
+
+    name: str
+    digest: Digests
+
+
+class Statement(Record):
+    """A caba receipt."""
+
+    type: Literal["https://in-toto.io/Statement/v1"] = Field(alias="_type")
+    subject: Annotated[list[Subject], Field(min_length=1)]
+    predicate_type: Literal["urn:caba:gate"] = Field(alias="predicateType")
+    predicate: GateRecord
+
+
+def subjects_of(record: GateRecord) -> list[Subject]:
+    """What a statement about this decision must name."""
+    shipped = record.models.shipped
+    files = shipped.files if shipped else {"candidate": record.models.candidate.digest}
+    return [Subject(name=name, digest=Digests(sha256=digest)) for name, digest in files.items()]
+
+
+def statement_bytes(record: GateRecord) -> bytes:
+    """The statement as it is stored, or signed."""
+    statement = Statement(
+        _type=STATEMENT_TYPE, subject=subjects_of(record), predicateType=GATE_PREDICATE, predicate=record
+    )
+    return statement.model_dump_json(indent=2).encode() + b"\n"
+
+
+def json_schema() -> dict[str, Any]:
+    """The published schema of a statement."""
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Statement.model_json_schema()}

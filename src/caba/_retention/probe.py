@@ -1,0 +1,82 @@
+"""The probe that compares a path's policies with the current one."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from caba._progress import Progress
+from caba._retention.divergence import Array, forward_kl, softmax
+from caba._retention.scores import Indices, Peak, Scores
+from caba._retention.seam import Layout, Policy
+
+
+@dataclass(frozen=True)
+class Shift:
+    """The choice whose probability moved most at one position."""
+
+    choice: int
+    before: float
+    after: float
+
+
+class DriftProbe:
+    """Scores `policy_at(step)` against `current`, holding one step's policy at a time."""
+
+    def __init__(
+        self,
+        current: Policy,
+        policy_at: Callable[[float], Policy | None],
+        layout: Layout,
+        *,
+        temperature: float,
+        progress: Progress,
+    ) -> None:
+        self._current = current
+        self._policy_at = policy_at
+        self._layout = layout
+        self._temperature = temperature
+        self._progress = progress
+        self._held: dict[float, Policy | None] = {}
+
+    def moves(self, step: float) -> bool:
+        """Whether the step changes any weight."""
+        if step not in self._held:
+            self._held = {step: self._policy_at(step)}
+        return self._held[step] is not None
+
+    def policy(self, step: float) -> Policy:
+        """What would ship at the step."""
+        self.moves(step)
+        return self._held[step] or self._current
+
+    def __call__(self, step: float, anchors: Indices) -> Iterator[Scores]:
+        done = 0
+        for batch in self._layout.batches(anchors):
+            self._progress(f"Step {step:g}", done, len(anchors))
+            parts = [forward_kl(before, after) for before, after in self._logits(step, batch)]
+            kl, flipped = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+            done += len(batch)
+            yield Scores(batch, self._layout.counts(batch), kl, flipped)
+
+    def shifts(self, step: float, peaks: list[Peak]) -> list[Shift]:
+        """What moved at each peak."""
+        if not peaks:
+            return []
+        anchors = np.array([peak.anchor for peak in peaks])
+        counts = self._layout.counts(anchors)
+        wanted = counts.cumsum() - counts + [peak.position for peak in peaks]
+        shifts = []
+        for before, after in self._logits(step, anchors):
+            rows = wanted[(wanted >= 0) & (wanted < len(before))].tolist()
+            wanted = wanted - len(before)
+            for old, new in zip(softmax(before[rows]), softmax(after[rows]), strict=True):
+                choice = int(np.abs(new - old).argmax())
+                shifts.append(Shift(choice, float(old[choice]), float(new[choice])))
+        return shifts
+
+    def _logits(self, step: float, anchors: Indices) -> Iterator[tuple[Array, Array]]:
+        pairs = zip(self._current.predict(anchors), self.policy(step).predict(anchors), strict=True)
+        if self._temperature == 1:
+            return pairs
+        return ((before / self._temperature, after / self._temperature) for before, after in pairs)

@@ -1,0 +1,53 @@
+"""What a kind of model supplies, so that one search serves them all."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Protocol
+
+from caba._retention.divergence import Array
+from caba._retention.scores import Indices
+
+
+class Policy(Protocol):
+    """One model, bound to the anchors."""
+
+    def predict(self, anchors: Indices) -> Iterator[Array]:
+        """Logits of shape (positions, choices), in bounded chunks, anchor after anchor.
+
+        The policies of one path cut their chunks at the same places.
+        """
+
+    def save(self, folder: Path) -> None:
+        """Write files whose default load gives exactly the model that `predict` evaluates."""
+
+    def model(self) -> Any:
+        """The model as its own library's object."""
+
+
+class UpdatePath(Protocol):
+    """The models between the current one and a candidate."""
+
+    @property
+    def current(self) -> Policy: ...
+
+    @property
+    def candidate(self) -> Policy: ...
+
+    def at(self, step: float) -> Policy | None:
+        """What would ship at a step, or None if that changes no weight."""
+
+
+class Layout(Protocol):
+    """How the anchors map to rows of predictions."""
+
+    def batches(self, anchors: Indices) -> Iterator[Indices]:
+        """Cut anchors into runs that are worth one call, keeping their order."""
+
+    def counts(self, anchors: Indices) -> Indices:
+        """Each anchor's number of scored positions."""
+
+    def context(self, anchor: int, position: int) -> str | None:
+        """What comes just before a scored position, for a person to read."""
+
+    def choice(self, index: int) -> str:
+        """The name of a token or class."""

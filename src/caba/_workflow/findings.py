@@ -1,0 +1,105 @@
+"""A measurement, in the terms of the user's anchors."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from caba._errors import InputError
+from caba._models.update import Update
+from caba._retention.probe import DriftProbe
+from caba._retention.scores import Scores
+
+WORST_SHOWN = 5
+_QUANTILES = (0.5, 0.9, 0.99)
+
+
+@dataclass(frozen=True)
+class AnchorDrift:
+    """An anchor's worst position.
+
+    Attributes:
+        position: Counted from 0 among the anchor's scored positions.
+        context: The text just before it; None for features.
+        choice: The token or class whose probability moved most.
+        before: That probability under the current model.
+        after: And under the other.
+    """
+
+    id: str
+    tag: str | None
+    kl: float
+    position: int
+    context: str | None
+    choice: str
+    before: float
+    after: float
+
+
+@dataclass(frozen=True)
+class Drift:
+    """How far one model is from the current one, as forward KL in nats.
+
+    Attributes:
+        worst_kl: The largest over all scored positions.
+        worst_anchor: The id of the anchor that has it.
+        mean_kl: The mean over scored positions.
+        quantiles: The median, 90th and 99th percentile over scored positions, as `p50`, `p90` and `p99`.
+        flips: Scored positions whose top choice changed.
+        anchors: The number of anchors.
+        positions: The number of scored positions.
+        worst: The worst anchors, worst first.
+        seconds: The work after the models were loaded.
+    """
+
+    worst_kl: float
+    worst_anchor: str | None
+    mean_kl: float
+    quantiles: dict[str, float]
+    flips: int
+    anchors: int
+    positions: int
+    worst: tuple[AnchorDrift, ...]
+    seconds: float = 0.0
+
+
+def describe(scores: Scores, step: float, probe: DriftProbe, update: Update) -> Drift | None:
+    """Summarise a step's scores; None if the worst anchor fails the check that voids them."""
+    peaks, layout, anchors = scores.peaks(WORST_SHOWN), update.layout, update.anchors
+    if peaks and not update.arithmetic.confirm(probe.policy(step), peaks[0].anchor):
+        return None
+    worst = tuple(
+        AnchorDrift(
+            anchors.id(peak.anchor),
+            anchors.tag(peak.anchor),
+            peak.kl,
+            peak.position,
+            layout.context(peak.anchor, peak.position),
+            layout.choice(shift.choice),
+            shift.before,
+            shift.after,
+        )
+        for peak, shift in zip(peaks, probe.shifts(step, peaks), strict=True)
+    )
+    # Observed values, not interpolated ones: between a number and infinity lies nothing useful.
+    ordered = np.sort(scores.kl) if peaks else np.zeros(1)
+    return Drift(
+        worst_kl=float(ordered[-1]),
+        worst_anchor=worst[0].id if worst else None,
+        mean_kl=float(ordered.mean()),
+        quantiles={f"p{100 * q:g}": float(ordered[math.ceil(q * len(ordered)) - 1]) for q in _QUANTILES},
+        flips=int(np.count_nonzero(scores.flipped)),
+        anchors=len(scores.anchors),
+        positions=len(scores.kl),
+        worst=worst,
+    )
+
+
+def check_temperature(temperature: float) -> None:
+    """Refuse a temperature at which no model is served.
+
+    Raises:
+        InputError: It is not positive and finite.
+    """
+    if not 0 < temperature < math.inf:
+        raise InputError(f"The temperature is {temperature}; give the positive one that you serve at, or 1.")

@@ -1,0 +1,202 @@
+"""`caba.gate`: keep the largest part of an update that fits the budget."""
+
+import os
+import tempfile
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from caba._errors import InputError
+from caba._models.kinds import open_update
+from caba._models.update import Settings, Update
+from caba._progress import Progress, silent
+from caba._retention.scores import Peak
+from caba._workflow.findings import Drift
+from caba._workflow.retention import Decision, Terms, decide, reason
+
+
+@dataclass(frozen=True)
+class Witness:
+    """One anchor's KL at one step."""
+
+    step: float
+    anchor: str
+    kl: float
+
+
+@dataclass(frozen=True)
+class GateResult:
+    """A verdict of the retention key. Divergences are forward KL in nats.
+
+    Attributes:
+        verdict: "accept" if some part of the update may ship.
+        reason: The verdict in plain words, with what to do next.
+        step: The share of the update kept; 0 after a rejection.
+        worst_kl: The worst KL at that step or, after a rejection, of the whole candidate.
+        worst_anchor: The id of the anchor that has it.
+        budget: The budget.
+        allowance: The part of the budget set aside for rounding error.
+        seconds: The work after the models were loaded.
+        candidate_kl: The worst KL found at step 1.
+        candidate_kl_exact: False if that is only a lower bound, because one anchor sufficed to refute step 1.
+        drift: The whole measurement behind `worst_kl`.
+        witnesses: For each larger step, an anchor that refutes it.
+        trace: Each step's worst anchor, if asked for.
+    """
+
+    verdict: Literal["accept", "reject"]
+    reason: str
+    step: float
+    worst_kl: float
+    worst_anchor: str | None
+    budget: float
+    allowance: float
+    seconds: float
+    candidate_kl: float
+    candidate_kl_exact: bool
+    drift: Drift = field(repr=False)
+    witnesses: tuple[Witness, ...] = field(repr=False)
+    trace: tuple[Witness, ...] | None = field(repr=False)
+    _evidence: tuple[Decision, Update, Terms] = field(repr=False, compare=False)
+    _created: datetime = field(repr=False, compare=False)
+
+    @cached_property
+    def model(self) -> Any:
+        """What may ship, or None after a rejection: a `Head`, or a stock language model in float32."""
+        policy = self._evidence[0].policy
+        return policy and policy.model()
+
+    @cached_property
+    def receipt(self) -> dict[str, Any]:
+        """The receipt's in-toto statement, as JSON data."""
+        with tempfile.TemporaryDirectory() as scratch:
+            self.save(Path(scratch, "out"))
+        return self.receipt
+
+    def save(self, out: str | os.PathLike[str], *, key: str | os.PathLike[str] | None = None) -> None:
+        """Write the model, if there is one, and `receipt.json` to a folder; sign with a PEM key if given.
+
+        Raises:
+            InputError: The folder holds something else or cannot be written, or the key cannot be used.
+        """
+        self._write(Path(out), _signing_key(key))
+
+    def _write(self, out: Path, key: Any) -> None:
+        from caba._workflow.gate_output import write_output
+
+        self.__dict__["receipt"] = write_output(out, *self._evidence, created=self._created, key=key)
+
+
+def gate(
+    current: Any,
+    candidate: Any,
+    anchors: Any,
+    *,
+    budget: float = 0.05,
+    grid: float = 0.05,
+    min_step: float = 0.0,
+    trace: bool = False,
+    out: str | os.PathLike[str] | None = None,
+    key: str | os.PathLike[str] | None = None,
+    temperature: float = 1.0,
+    allow_empty_anchors: bool = False,
+    max_rank: int | None = None,
+    device: str | None = None,
+    tokenizer: Any = None,
+    chat_template: str | Path | None = None,
+    max_new_tokens: int = 64,
+    progress: Progress = silent,
+) -> GateResult:
+    """Keep the largest step toward the candidate at which every anchor's KL fits the budget.
+
+    This is one update's retention key. It does not show that the update helps, and does not bound drift
+    over several updates. The caller's models are left as they were.
+
+    Args:
+        current: The model in service: a `Head` or its file, or a causal language model as a hub name, a
+            folder, or a transformers or PEFT object.
+        candidate: The updated model, of the same kind. It may be an adapter on the current model.
+        anchors: Held-out inputs: a file, or an array or data frame of features, or a list of text records.
+        budget: The most forward KL, in nats, at any scored position.
+        grid: The spacing of the steps that are tried.
+        min_step: Reject sooner than keep a smaller step.
+        trace: Measure every anchor at every step. The answer is the same.
+        out: A folder for the model and `receipt.json`.
+        key: A PEM file with an Ed25519 private key, to sign that receipt.
+        temperature: The temperature that the model is served at.
+        allow_empty_anchors: Let an update pass unchecked if there are no anchors.
+        max_rank: The largest rank of a shipped adapter; by default the larger of the inputs' ranks.
+        device: Where a language model runs; by default CUDA, if there is one.
+        tokenizer: A tokenizer, or its folder or hub name, for models that have none beside them.
+        chat_template: The server's Jinja chat template, or its file.
+        max_new_tokens: The longest reply that the current model writes for a prompt that has none.
+        progress: Called with a stage's name, the anchors done and their total.
+
+    Raises:
+        InputError: A model, the anchors, the folder, the key or a setting cannot be used.
+
+    Example:
+        >>> import caba
+        >>> current, candidate = caba.Head([[1.0], [0.0]], [0.0, 0.0]), caba.Head([[2.0], [0.0]], [0.0, 0.0])
+        >>> result = caba.gate(current, candidate, [[0.5], [1.0]], budget=0.05)
+        >>> result.verdict, result.step, result.model.weight.tolist()
+        ('accept', 0.75, [[1.75], [0.0]])
+    """
+    terms = Terms(budget, grid, min_step, temperature, allow_empty_anchors, trace)
+    settings = Settings(max_rank, device, tokenizer, chat_template, max_new_tokens, progress)
+    if key is not None and out is None:
+        raise InputError(
+            "A key signs the receipt that is written: give `out` too, or use result.save(out, key=...)."
+        )
+    signing_key = _signing_key(key)
+    _check_folder(out, None)
+    update = open_update(current, candidate, anchors, settings, allow_empty=allow_empty_anchors)
+    _check_folder(out, update)
+    result = _result(decide(update, terms, progress), update, terms)
+    if out is not None:
+        result._write(Path(out), signing_key)
+    return result
+
+
+# Receipts load pydantic and cryptography, which a caller who only wants the verdict never waits for.
+def _signing_key(key: str | os.PathLike[str] | None) -> Any:
+    if key is None:
+        return None
+    from caba._receipts.signing import SigningKey
+
+    return SigningKey(key)
+
+
+def _check_folder(out: str | os.PathLike[str] | None, update: Update | None) -> None:
+    if out is not None:
+        from caba._workflow.gate_output import require_replaceable
+
+        require_replaceable(Path(out), update and update.provenance())
+
+
+def _result(decision: Decision, update: Update, terms: Terms) -> GateResult:
+    outcome, drift = decision.outcome, decision.drift
+
+    def named(peaks: dict[float, Peak]) -> tuple[Witness, ...]:
+        return tuple(Witness(step, update.anchors.id(peak.anchor), peak.kl) for step, peak in peaks.items())
+
+    at_one = outcome.witnesses.get(1.0)
+    return GateResult(
+        verdict="accept" if outcome.step else "reject",
+        reason=reason(decision, update, terms),
+        step=outcome.step,
+        worst_kl=drift.worst_kl,
+        worst_anchor=drift.worst_anchor,
+        budget=terms.budget,
+        allowance=decision.allowance,
+        seconds=drift.seconds,
+        candidate_kl=at_one.kl if at_one else drift.worst_kl,
+        candidate_kl_exact=terms.trace or outcome.step in {0, 1} or drift.anchors <= 1,
+        drift=drift,
+        witnesses=named(outcome.witnesses),
+        trace=named(outcome.curve) if terms.trace else None,
+        _evidence=(decision, update, terms),
+        _created=datetime.now(UTC),
+    )
