@@ -229,7 +229,7 @@ def _read_irregular(path: Path, separator: str, width: int, first_line: int) -> 
             continue
         if not _extent(cells) <= width <= len(cells):
             raise InputError(
-                f"{path}, line {line}: {len(cells)} values where the table has {width} columns. "
+                f"{path}, line {line}: the table has {width} columns and this row has {len(cells)}. "
                 f"Mend that row, and quote any value that holds {separator!r}."
             )
         lines.append(line)

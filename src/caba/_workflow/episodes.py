@@ -1,0 +1,105 @@
+"""Run one episode on any executor, and turn a crash or a timeout into a value that can be counted."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, wait
+from dataclasses import dataclass
+from typing import Any
+
+from caba._errors import CabaError, InputError
+
+Run = Callable[[Any, str, int], Any]
+Outcome = Callable[[], Any]
+"""Waits for an episode, and gives its score or a `Failure`."""
+
+_PATIENCE = 10
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An episode that crashed or ran too long."""
+
+    cause: str
+
+
+def launch(
+    run: Run, policy: Any, task: str, seed: int, executor: Executor | None, timeout: float | None
+) -> Outcome:
+    """Start an episode. With no executor it runs when its outcome is asked for.
+
+    Raises:
+        InputError: The executor takes no more work.
+    """
+    arguments = run, policy, task, seed, timeout
+    if executor is None:
+        return lambda: _episode(*arguments) if timeout is None else _wait(_in_thread(*arguments), timeout)
+    try:
+        future = executor.submit(_episode, *arguments)
+    except RuntimeError as error:
+        raise InputError(f"The executor takes no more work ({error}). Resume with a new one.") from error
+    return lambda: _wait(future, timeout)
+
+
+def _episode(run: Run, policy: Any, task: str, seed: int, timeout: float | None) -> Any:
+    start = time.monotonic()
+    try:
+        score = run(policy, task, seed)
+    except CabaError:
+        # The evaluation is set up wrongly. No policy is at fault.
+        raise
+    except Exception as error:  # noqa: BLE001 - Any crash of the user's code is an outcome.
+        return Failure(f"{type(error).__name__}: {error}")
+    # Timed here too, so that an episode is late whether or not anyone was yet waiting for it.
+    return _late(timeout) if timeout is not None and time.monotonic() - start > timeout else score
+
+
+def _late(timeout: float) -> Failure:
+    return Failure(f"no result after {timeout:g} s")
+
+
+def _in_thread(*arguments: Any) -> "Future[Any]":
+    """A daemon thread, since a pool's thread that hangs would keep the program from ending."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            future.set_result(_episode(*arguments))
+        except BaseException as error:  # noqa: BLE001 - Raised again by the future.
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return future
+
+
+def _await_start(future: "Future[Any]", patience: float) -> None:
+    """Time in the queue, behind an abandoned episode perhaps, is not this episode's fault."""
+    deadline = time.monotonic() + patience
+    while not (future.running() or future.done()):
+        if time.monotonic() > deadline and future.cancel():
+            raise InputError(
+                f"An episode could not start in {patience:g} s: the executor's workers are all stuck or "
+                "busy. Resume with a new executor."
+            )
+        wait([future], timeout=0.002)
+
+
+def _wait(future: "Future[Any]", timeout: float | None) -> Any:
+    if timeout is not None:
+        _await_start(future, _PATIENCE * timeout)
+        if not wait([future], timeout).done and not future.cancelled():
+            return _late(timeout)
+    try:
+        return future.result()
+    except BrokenExecutor:
+        return Failure("its worker died")
+    except CancelledError as error:
+        raise InputError("The executor cancelled an episode. Resume with a new one.") from error
+    except CabaError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"The executor could not run an episode ({type(error).__name__}: {error}). With processes, `run` "
+            "and the policies must be picklable: define them at the top level of a module."
+        ) from error
