@@ -59,10 +59,10 @@ def main():
         tasks = ["new", *(f"old{n}" for n in range(comparisons - 1))]
         plan = caba.plan(protected=comparisons - 1, disagreement=disagreement, gain=GAIN, min_gain=MIN_GAIN)
         paper, default, betting = (plan.rules[name] for name in ("clopper-pearson", "gaffke", "betting"))
-        cells = [
-            f"{cost.episodes:,} ({power_on_files(cost.rule, cost.pairs, tasks, disagreement, 5 * trials):.0%})"
-            for cost in (paper, default)
-        ]
+        cells = []
+        for cost in (paper, default):
+            power = power_on_files(cost.rule, cost.pairs, tasks, disagreement, 5 * trials)
+            cells.append(f"{cost.episodes:,} ({power:.0%})")
         spent, power = run_live(betting.episodes, tasks, disagreement, trials)
         cells += [f"{spent:,.0f} ({power:.0%})", f"{betting.episodes:,}", f"{plan.floor:,}"]
         print(f"| {comparisons} | {disagreement:.0%} | {' | '.join(cells)} |", flush=True)

@@ -109,6 +109,12 @@ def test_a_slice_that_may_have_slipped_blocks_promotion():
     assert (sliced.verdict, sliced.promoted) == ("accept", ())
 
 
+def test_a_slice_for_every_item_is_refused():
+    frame = pl.DataFrame({"task": "a", "item": range(10_000), "score": 1})
+    with pytest.raises(caba.InputError, match="over 10,000 comparisons"):
+        caba.compare(frame, frame, slice_by="item")
+
+
 def test_a_pool_adopts_its_best_accepted_candidate():
     baseline = {"old": [1] * 200, "new": [0] * 200}
     pool = [

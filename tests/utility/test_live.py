@@ -181,6 +181,14 @@ def test_stuck_workers_stop_the_test_without_scoring_what_never_ran():
     assert test.result.episodes == 0
 
 
+def test_a_hang_that_blocks_the_only_worker_is_still_counted():
+    release = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        result = live(lambda *_: release.wait(), timeout=0.05).run(budget=2, executor=pool)
+        release.set()
+    assert (result["climb"].losses, len(result.failures)) == (1, 2)
+
+
 def dying(policy, task, seed):
     return os._exit(1) if policy == NEW else run(policy, task, seed)
 

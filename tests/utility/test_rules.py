@@ -153,6 +153,13 @@ def test_an_integral_cut_short_still_errs_upwards(monkeypatch):
     assert max(excess) > 0.01
 
 
+def test_the_ends_of_the_range_err_upwards():
+    spread = np.linspace(-0.01, 0.01, 5000)
+    assert 0 < gaffke.p_value(Sample.of(spread + 0.9), 0.0) < 1e-300
+    assert gaffke.p_value(Sample.of(spread - 0.005), 0.005) == 1
+    assert gaffke.p_value(Sample.of(spread * 1e-9), 0.0) == 1
+
+
 def test_inversion_at_a_million_pairs():
     # Two gamma variables: the probability is a beta distribution's.
     p = probability_not_positive(np.array([0.3, -0.7]), np.array([701_500.0, 300_000.0]))

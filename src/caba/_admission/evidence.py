@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +11,9 @@ from numpy.typing import NDArray
 
 from caba._admission.contract import Claim, Contract, Role
 from caba._admission.sample import Floats, Sample
+from caba._errors import InputError
+
+MOST_COMPARISONS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,8 +70,18 @@ def gather(contract: Contract, tasks: Iterable[Pairs]) -> list[Evidence]:
     """The evidence for every claim, with the new task first.
 
     Against the baseline, the new task must gain as a whole. Everything else, its slices too, is protected.
+
+    Raises:
+        InputError: A threshold is impossible, or there are too many claims.
     """
-    evidence = [part for pairs in tasks for part in _evidence(contract, pairs)]
+    evidence = list(
+        islice((part for pairs in tasks for part in _evidence(contract, pairs)), MOST_COMPARISONS + 1)
+    )
+    if len(evidence) > MOST_COMPARISONS:
+        raise InputError(
+            f"The tasks, metrics and slices make over {MOST_COMPARISONS:,} comparisons, which is the limit. "
+            "Check that the task and slice fields name groups of items, not single ones."
+        )
     return sorted(evidence, key=lambda part: part.claim.task != contract.new_task)
 
 

@@ -97,7 +97,7 @@ def _show_tasks(tasks: Sequence["TaskResult"]) -> None:
     from rich.text import Text
 
     numeric = ("Pairs", "Wins", "Losses", "Diff.", "Bounds", "Needs")
-    more = ["More pairs"] if any(task.more_pairs for task in tasks) else []
+    more = ["More"] if any(task.more_pairs for task in tasks) else []
     rows = table("Task", *numeric, "Status", *more, numeric=(*numeric, *more))
     # On a narrow terminal the names fold, and the numbers stay whole.
     for column in rows.columns[1:8]:

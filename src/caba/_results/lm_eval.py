@@ -19,7 +19,7 @@ from caba._results.results import (
     read_text,
 )
 
-SAMPLES = re.compile(r"samples_(?P<task>.+)_(?P<time>\d{4}-\d\d-\d\dT[\d.:-]+)\.jsonl")
+SAMPLES = re.compile(r"samples_(?P<task>.+)_(?P<time>\d{4}-\d\d-\d\dT[\d.:-]+)\.jsonl", re.IGNORECASE)
 
 
 def read_run(path: Path, selection: Selection) -> Results:

@@ -149,13 +149,14 @@ def _read_frame(source: Any, selection: Selection, name: str) -> Results:
         if isinstance(source, pl.LazyFrame | pl.DataFrame):
             rows = source.lazy()
         elif hasattr(source, "columns"):
-            columns = {str(c): [None if v != v else v for v in source[c].tolist()] for c in source.columns}
+            # Through lists, since polars needs pyarrow to take pandas' own types.
+            columns = source.astype(object).where(source.notna(), None).rename(columns=str).to_dict("list")
             rows = pl.LazyFrame(columns, strict=False)
         elif len(source) and all(isinstance(row, Mapping) for row in source):
             rows = pl.LazyFrame([dict(row) for row in source], infer_schema_length=None, strict=False)
         else:
             raise TypeError("its entries are not rows")
-    except (TypeError, pl.exceptions.PolarsError) as error:
+    except (TypeError, AttributeError, pl.exceptions.PolarsError) as error:
         raise InputError(
             f"{name} is not results ({error}). Give a path, a table with task, item and score, or scores by "
             "task, as in {'maths': [1, 0, 1]}."

@@ -200,7 +200,7 @@ def parse_json(text: str | bytes, place: object, *, first_line: int = 1) -> Any:
     except (ValueError, RecursionError) as error:
         line, cause = first_line + getattr(error, "lineno", 1) - 1, getattr(error, "msg", error)
         raise InputError(
-            f"{place}, line {line}: not valid JSON ({cause}). Was the file cut short?"
+            f"{place}, line {line}: not valid JSON ({cause}). Use the whole file, as it was written."
         ) from error
 
 

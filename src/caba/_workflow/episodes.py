@@ -26,19 +26,33 @@ class Failure:
 def launch(
     run: Run, policy: Any, task: str, seed: int, executor: Executor | None, timeout: float | None
 ) -> Outcome:
-    """Start an episode. With no executor it runs when its outcome is asked for.
-
-    Raises:
-        InputError: The executor takes no more work.
-    """
+    """Start an episode. With no executor it runs when its outcome is asked for."""
     arguments = run, policy, task, seed, timeout
     if executor is None:
         return lambda: _episode(*arguments) if timeout is None else _wait(_in_thread(*arguments), timeout)
     try:
         future = executor.submit(_episode, *arguments)
     except RuntimeError as error:
-        raise InputError(f"The executor takes no more work ({error}). Resume with a new one.") from error
+        # Raised in its turn, so that the crash that broke the executor is counted first.
+        future = Future()
+        future.set_exception(InputError(f"The executor takes no more work ({error}). Resume with a new one."))
     return lambda: _wait(future, timeout)
+
+
+def finish(comparator: Outcome, candidate: Outcome) -> tuple[Any, Any]:
+    """Wait for a pair.
+
+    Raises:
+        InputError: The pair could not be run.
+    """
+    first = comparator()
+    try:
+        return first, candidate()
+    except InputError as error:
+        if not isinstance(first, Failure):
+            raise
+        # The first failure may have stopped the executor. To run the pair again would erase it.
+        return first, Failure(str(error))
 
 
 def _episode(run: Run, policy: Any, task: str, seed: int, timeout: float | None) -> Any:

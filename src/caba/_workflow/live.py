@@ -17,7 +17,7 @@ from caba._admission.decision import Comparison
 from caba._admission.sequential import Attempt, Stream
 from caba._errors import InputError
 from caba._progress import Progress, silent
-from caba._workflow.episodes import Failure, Outcome, Run, launch
+from caba._workflow.episodes import Failure, Outcome, Run, finish, launch
 
 _STATE_FORMAT = 1
 _SIDES = ("comparator", "candidate")
@@ -144,20 +144,14 @@ class LiveTest:
         if self._void:
             raise InputError(self._void)
         flying: deque[tuple[Stream, int, list[Outcome]]] = deque()
-        spent, refusal = 0, None
+        spent = 0
         try:
             while True:
-                while (
-                    len(flying) < parallel and spent + 2 <= budget and not (refusal or self._pausing.is_set())
-                ):
+                while len(flying) < parallel and spent + 2 <= budget and not self._pausing.is_set():
                     if (stream := self._attempt.next_stream(promote=promote)) is None:
                         break
-                    try:
-                        flying.append(self._launch(stream, executor))
-                        spent += 2
-                    except InputError as error:
-                        # Count what is in flight first, or the crash that broke the executor is lost.
-                        refusal = error
+                    flying.append(self._launch(stream, executor))
+                    spent += 2
                 if not flying:
                     break
                 self._count(*flying.popleft())
@@ -166,8 +160,6 @@ class LiveTest:
             self._pausing.clear()
             for stream in self._attempt.streams:
                 stream.launched = len(stream.scores)
-        if refusal:
-            raise refusal
         return self.result
 
     def pause(self) -> None:
@@ -215,7 +207,7 @@ class LiveTest:
         return stream, seed, outcomes
 
     def _count(self, stream: Stream, seed: int, outcomes: list[Outcome]) -> None:
-        claim, results = stream.claim, [outcome() for outcome in outcomes]
+        claim, results = stream.claim, finish(*outcomes)
         stream.count(
             *(self._score(result, side, claim, seed) for side, result in zip(_SIDES, results, strict=True))
         )

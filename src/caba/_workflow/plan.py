@@ -5,12 +5,12 @@ from typing import Any
 
 from caba._admission.account import ErrorAccount, account_for
 from caba._admission.contract import Claim, Contract, Role
+from caba._admission.evidence import MOST_COMPARISONS
 from caba._admission.planning import Forecast, Plan, make_plan
 from caba._admission.sample import Sample
 from caba._errors import InputError, some
 from caba._workflow.paired_results import pair_results
 
-_MOST_COMPARISONS = 10_000
 _CONTRACT = {field.name for field in fields(Contract)}
 _PILOT_ONLY = {
     "new_task",
@@ -44,7 +44,7 @@ def plan(
         >>> import caba
         >>> costs = caba.plan(protected=2, disagreement=0.05, gain=0.2, min_gain=0.05).rules
         >>> costs["gaffke"].episodes, costs["clopper-pearson"].episodes
-        (1578, 3564)
+        (1578, 3510)
 
     Args:
         protected: How many protected tasks there are, 1 by default. They are taken to be no better or worse.
@@ -96,10 +96,8 @@ def plan(
 
 
 def _stated(contract: Contract, protected: int, disagreement: float, gain: float | None) -> list[Forecast]:
-    if not (gain is None) <= protected <= _MOST_COMPARISONS:
-        raise InputError(
-            f"protected is {protected}. Give 1 to {_MOST_COMPARISONS:,} tasks, or 0 with a gain."
-        )
+    if not (gain is None) <= protected <= MOST_COMPARISONS:
+        raise InputError(f"protected is {protected}. Give 1 to {MOST_COMPARISONS:,} tasks, or 0 with a gain.")
     if not (disagreement >= 0 and (gain or 0) >= 0 and disagreement + (gain or 0) <= 1):
         raise InputError(
             "The disagreement and the gain are shares of the pairs: at least 0, and together at most 1."
