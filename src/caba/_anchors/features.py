@@ -66,7 +66,14 @@ class FeatureAnchors:
 
     def rows(self, anchors: Indices) -> list[NDArray[np.float64]]:
         """The anchors' features, in consecutive pieces that copy nothing needlessly."""
-        return [np.asarray(self._matrix[run][:, self._order], np.float64) for run in runs(anchors)]
+        return [self._slice(run) for run in runs(anchors)]
+
+    def row(self, anchor: int) -> NDArray[np.float64]:
+        """One anchor's features, as a matrix of one row."""
+        return self._slice(slice(anchor, anchor + 1))
+
+    def _slice(self, run: slice) -> NDArray[np.float64]:
+        return np.asarray(self._matrix[run][:, self._order], np.float64)
 
     def reorder(self, columns: list[int]) -> None:
         """Have `rows` give the features in this order."""

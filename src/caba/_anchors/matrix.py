@@ -72,7 +72,5 @@ def blocks(matrix: Matrix) -> Iterator[tuple[int, NDArray[Any]]]:
 
 def runs(rows: Indices) -> list[slice]:
     """Row numbers as slices of neighbours, in the same order."""
-    if len(rows) == 1:
-        return [slice(rows[0], rows[0] + 1)]
     ends = [*(np.flatnonzero(rows[1:] != rows[:-1] + 1) + 1).tolist(), len(rows)]
     return [slice(rows[start], rows[end - 1] + 1) for start, end in zip([0, *ends], ends, strict=False)]

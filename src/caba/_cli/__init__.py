@@ -14,7 +14,6 @@ from caba._errors import CabaError
 _SECTIONS = {
     "Retention: how far does an update drift?": ["drift", "gate", "verify"],
     "Utility: is it better, and no worse elsewhere?": ["compare", "plan"],
-    "Start here": ["demo"],
 }
 
 

@@ -16,6 +16,9 @@ class Contract(Protocol):
         Called once after each batch, with all of the step's batches so far.
         """
 
+    def broken_by(self, peak: Peak) -> bool:
+        """Whether this one position refutes a step by itself."""
+
 
 @dataclass(frozen=True)
 class WorstPosition:
@@ -25,7 +28,11 @@ class WorstPosition:
     allowance: float
 
     def refute(self, seen: Sequence[Scores]) -> Peak | None:
+        return seen[-1].peaks(1)[0] if self._exceeds(seen[-1].kl.max()) else None
+
+    def broken_by(self, peak: Peak) -> bool:
+        return self._exceeds(peak.kl)
+
+    def _exceeds(self, kl: float) -> bool:
         # Written as the condition to pass, so that NaN fails.
-        if seen[-1].kl.max() + self.allowance <= self.budget:
-            return None
-        return seen[-1].peaks(1)[0]
+        return not kl + self.allowance <= self.budget

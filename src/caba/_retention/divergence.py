@@ -10,7 +10,7 @@ Array: TypeAlias = Any
 """A NumPy array or a torch tensor, on any device."""
 
 # On a CPU, a block and its temporaries should stay in cache. An accelerator takes the rows whole.
-_CPU_BLOCK = 1 << 17
+_CPU_BLOCK = 1 << 19
 
 
 def on_host(array: Array) -> NDArray[Any]:

@@ -59,6 +59,12 @@ class DriftProbe:
             done += len(batch)
             yield Scores(batch, self._layout.counts(batch), kl, flipped)
 
+    def revisit(self, step: float, peak: Peak) -> Peak:
+        self._progress(f"Step {step:g}", 0, 1)
+        logits = (p.predict_at(peak.anchor, peak.position) for p in (self._current, self.policy(step)))
+        (kl,), _ = forward_kl(*map(self._served, logits))
+        return Peak(peak.anchor, peak.position, float(kl))
+
     def shifts(self, step: float, peaks: list[Peak]) -> list[Shift]:
         """What moved at each peak."""
         if not peaks:
@@ -77,6 +83,7 @@ class DriftProbe:
 
     def _logits(self, step: float, anchors: Indices) -> Iterator[tuple[Array, Array]]:
         pairs = zip(self._current.predict(anchors), self.policy(step).predict(anchors), strict=True)
-        if self._temperature == 1:
-            return pairs
-        return ((before / self._temperature, after / self._temperature) for before, after in pairs)
+        return ((self._served(before), self._served(after)) for before, after in pairs)
+
+    def _served(self, logits: Array) -> Array:
+        return logits if self._temperature == 1 else logits / self._temperature

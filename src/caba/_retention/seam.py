@@ -17,6 +17,9 @@ class Policy(Protocol):
         The policies of one path cut their chunks at the same places.
         """
 
+    def predict_at(self, anchor: int, position: int) -> Array:
+        """The logits of one scored position, of shape (1, choices), as cheaply as they can be had."""
+
     def save(self, folder: Path) -> None:
         """Write files whose default load gives exactly the model that `predict` evaluates."""
 

@@ -4,20 +4,27 @@ The answer is exhaustive search's, whatever the shape of the curve: a step is re
 and kept only once every anchor is scored. The order of the anchors affects the cost alone.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Protocol
 
 import numpy as np
 
 from caba._retention.contracts import Contract
 from caba._retention.scores import Indices, Peak, Scores
 
-Probe: TypeAlias = Callable[[float, Indices], Iterator[Scores]]
-"""Scores the given anchors at a step, in their order, one batch at a time and only when asked."""
-
 _SUSPECTS_FROM_A_BATCH = 3
 _MOST_SUSPECTS = 12
+
+
+class Probe(Protocol):
+    """All that the search sees of the models."""
+
+    def __call__(self, step: float, anchors: Indices) -> Iterator[Scores]:
+        """Score the anchors at a step, in their order, one batch at a time and only when asked."""
+
+    def revisit(self, step: float, peak: Peak) -> Peak:
+        """Score one position again, at another step."""
 
 
 @dataclass
@@ -41,8 +48,12 @@ def search(steps: Iterable[float], probe: Probe, contract: Contract, count: int)
     """Walk down `steps`, trying first the anchors that refuted earlier ones."""
     outcome = Outcome()
     suspects: list[int] = []
-    resume = 0
+    resume, witness = 0, None
     for step in steps:
+        # The last witness refutes most steps, at the cost of one position.
+        if witness and contract.broken_by(witness := probe.revisit(step, witness)):
+            outcome.witnesses[step] = witness
+            continue
         seen: list[Scores] = []
         for scores in (s for group in _order(suspects, resume, count) for s in probe(step, group)):
             seen.append(scores)
@@ -54,9 +65,8 @@ def search(steps: Iterable[float], probe: Probe, contract: Contract, count: int)
             outcome.step, outcome.scores = step, _whole(seen, count)
             break
         outcome.witnesses[step] = witness
-        if witness.anchor not in suspects[:1]:
-            worst = [peak.anchor for peak in seen[-1].peaks(_SUSPECTS_FROM_A_BATCH)]
-            suspects = list(dict.fromkeys([*worst, *suspects]))[:_MOST_SUSPECTS]
+        worst = [peak.anchor for peak in seen[-1].peaks(_SUSPECTS_FROM_A_BATCH)]
+        suspects = list(dict.fromkeys([*worst, *suspects]))[:_MOST_SUSPECTS]
     return outcome
 
 
@@ -80,8 +90,8 @@ def measure(step: float, probe: Probe, count: int) -> Scores:
 
 
 def _order(suspects: list[int], resume: int, count: int) -> Iterator[Indices]:
-    # The last witness goes alone: it refutes most steps, at the cost of one anchor.
-    yield from (np.array(group) for group in (suspects[:1], suspects[1:]) if group)
+    if suspects:
+        yield np.array(suspects)
     # Carry on where the last scan stopped: the anchors before that point passed a larger step.
     others = np.delete(np.arange(count), suspects)
     yield np.roll(others, -np.searchsorted(others, resume))

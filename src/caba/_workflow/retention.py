@@ -4,7 +4,6 @@ import math
 import time
 from dataclasses import dataclass, replace
 
-import numpy as np
 
 from caba._errors import InputError
 from caba._models.update import Update
@@ -16,8 +15,6 @@ from caba._retention.scores import Peak, Scores
 from caba._retention.seam import Policy
 from caba._retention.search import Outcome, measure, search, trace
 from caba._workflow.findings import Drift, check_temperature, describe
-
-_SHARPENED_ON = 3
 
 
 @dataclass(frozen=True)
@@ -94,22 +91,11 @@ def _attempt(update: Update, terms: Terms, progress: Progress) -> Decision | Non
     if drift is None:
         return None
     policy = probe.policy(shown) if outcome.step else None
-    if outcome.witnesses:
-        _sharpen(outcome, scores, probe)
+    if not outcome.step and 1.0 in outcome.witnesses:
+        outcome.witnesses[1.0] = scores.peaks(1)[0]
     return Decision(
         outcome, scores, drift, policy, [step for step in unchanged if step > outcome.step], allowance
     )
-
-
-def _sharpen(outcome: Outcome, scores: Scores, probe: DriftProbe) -> None:
-    """Try the worst anchors at the path's other end, where the user reads a witness as a lower bound."""
-    step = max(outcome.witnesses) if outcome.step else min(outcome.witnesses)
-    if not outcome.step and 1.0 in outcome.witnesses:
-        outcome.witnesses[1.0] = scores.peaks(1)[0]
-    if not outcome.curve:
-        worst = np.array([peak.anchor for peak in scores.peaks(_SHARPENED_ON)])
-        found = [outcome.witnesses[step], *(batch.peaks(1)[0] for batch in probe(step, worst))]
-        outcome.witnesses[step] = max(found, key=lambda peak: peak.kl)
 
 
 def reason(decision: Decision, update: Update, terms: Terms) -> str:

@@ -49,7 +49,7 @@ class CheckpointPath:
         require_finite(self._end, candidate)
         model = load_in_float32(current).to(device)
         self._untie(model)
-        tune(model)
+        tune(model.modules())
         self.engine = Engine(model)
         self._slots: dict[str, Tensor] = model.state_dict(keep_vars=True)
         # Tied weights go by the first of their names.

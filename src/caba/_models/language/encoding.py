@@ -12,7 +12,7 @@ import numpy as np
 from caba._anchors.texts import TextAnchor
 from caba._errors import InputError, some
 from caba._models.language.sources import blaming
-from caba._models.language.tokens import Passage
+from caba._models.language.tokens import Passage, shared_length
 
 _TEMPLATE_FIX = "Give the template that your server uses with --chat-template."
 
@@ -68,7 +68,7 @@ def _with_reply(
     passages: list[Passage], prompt: list[int], whole: list[int], anchor: TextAnchor
 ) -> list[Passage]:
     # Not len(prompt): a token can span the boundary, and then it belongs to the reply.
-    shared = next((n for n, (a, b) in enumerate(zip(prompt, whole, strict=False)) if a != b), len(prompt))
+    shared = shared_length(prompt, whole)
     if max(shared, 1) >= len(whole):
         raise InputError(f"{anchor.place}: there is no token to predict. Write more, or remove the anchor.")
     return extended(passages, whole, max(shared, 1))

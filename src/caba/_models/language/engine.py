@@ -14,16 +14,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from caba._models.language.packing import packed
+from caba._models.language.packing import Row
 from caba._models.language.products import float32_arithmetic
 from caba._models.language.readout import find_tail, frozen_head, head_inputs
 from caba._models.language.sources import blaming
-from caba._models.language.tokens import Passage
+from caba._models.language.tokens import Passage, shared_length
 from caba._retention.divergence import forward_kl
 
 # KL between two float32 evaluations of one model. Sound shortcuts stay about a thousand times below it.
 NOISE_FLOOR = 1e-7
 _CHECKED_POSITIONS = 64
+_CHECKED_OPENING = 3
 
 
 class Weights(Protocol):
@@ -43,6 +44,7 @@ class _Shortcuts:
     tuned: bool = False
     tail: Callable[[Tensor], Tensor] | None = None
     pack: int = 0
+    by_sequence: bool = False
 
 
 class Engine:
@@ -50,12 +52,19 @@ class Engine:
 
     Attributes:
         noise: The KL that the allowance assumes between two evaluations of one model.
+        steady_length: Past this length, a sequence's length changes all its predictions (Phi-3's LongRoPE).
         generation: Counts changes of shortcut, which void all features computed before.
     """
 
     def __init__(self, model: Any) -> None:
         self.model, self.device = model, model.device
         self.noise, self.generation = NOISE_FLOOR, 0
+        config = model.config.get_text_config()
+        rotation = getattr(config, "rope_parameters", None) or {}
+        original = rotation.get("original_max_position_embeddings") or getattr(
+            config, "original_max_position_embeddings", 0
+        )
+        self.steady_length: float = original if "longrope" in str(rotation) else np.inf
         self._shortcuts = _Shortcuts()
         self._wearing: Weights | None = None
 
@@ -83,17 +92,24 @@ class Engine:
         Raises:
             InputError: The model's own forward pass fails.
         """
+        pack = int(max(8, min(pack, self.steady_length)))
         # The checked half ends a full row, so whatever depends on a token's place in the row shows.
         tokens = np.random.default_rng(0).choice(vocabulary, (2, pack // 2))
         scored = np.linspace(0, pack // 2 - 2, min(_CHECKED_POSITIONS, pack // 2 - 1)).astype(np.intp)
+        tokens[0, 1 : 1 + _CHECKED_OPENING] = tokens[1, :_CHECKED_OPENING]
         filler, checked = Passage(tokens[0, 1:], scored[:1]), Passage(tokens[1], scored)
         with blaming(f"{name} cannot run on text alone", "caba needs a causal model that takes token ids."):
             own = self._own_logits(checked, len(scored))
-        for split, packing in ((True, pack), (True, 0), (False, 0)):
+        for split, packing, by_sequence in (
+            (True, pack, True),
+            (True, pack, False),
+            (True, 0, False),
+            (False, 0, False),
+        ):
             try:
                 with float32_arithmetic(self.device, tuned=True):
-                    tail = find_tail(self.model, self._row([tokens[0, :1]])) if split else None
-                self._shortcuts = _Shortcuts(True, tail, packing)
+                    tail = find_tail(self.model, self._ids(tokens[0, :1])) if split else None
+                self._shortcuts = _Shortcuts(True, tail, packing, by_sequence)
                 features = self.features([filler, checked] if packing else [checked])[-1]
                 noise = _disagreement(own, self.readout()(features))
             except Exception:  # noqa: BLE001, S112 - However a shortcut fails, it gives way.
@@ -118,12 +134,19 @@ class Engine:
     def features(self, passages: Sequence[Passage]) -> list[Tensor]:
         """For each passage, what `readout` turns into logits, at its scored positions."""
         features: dict[int, Tensor] = {}
-        for group in self._groups([len(passage.tokens) for passage in passages]):
-            lengths = [len(passages[n].tokens) for n in group]
-            outputs = self._outputs(self._row([passages[n].tokens for n in group]), lengths)
-            for n, own in zip(group, outputs.split(lengths), strict=True):
-                features[n] = own[torch.as_tensor(passages[n].scored, device=own.device)]
+        for group in self._groups(passages):
+            row = Row(
+                [passages[n].tokens for n in group], self.device, by_sequence=self._shortcuts.by_sequence
+            )
+            outputs = self._outputs(row)
+            for n, places in zip(group, row.places, strict=True):
+                features[n] = outputs[torch.as_tensor(places[passages[n].scored], device=outputs.device)]
         return [features[n] for n in range(len(passages))]
+
+    def feature_at(self, passage: Passage, last: int) -> Tensor:
+        """One position's feature, reading no further than it where later tokens are known not to matter."""
+        cuts = self._shortcuts.by_sequence and len(passage.tokens) <= self.steady_length
+        return self.features([Passage(passage.tokens[: last + 1 if cuts else None], np.array([last]))])[0]
 
     def readout(self) -> Callable[[Tensor], Tensor]:
         """Features to logits, for the weights that the network wears now, whatever it wears later."""
@@ -138,31 +161,34 @@ class Engine:
 
         return read
 
-    def _groups(self, lengths: list[int]) -> Iterator[list[int]]:
-        group, room = [], self._shortcuts.pack
-        for n, length in enumerate(lengths):
-            # A long passage gains nothing from company, and the check covered none longer.
-            if 2 * length > self._shortcuts.pack:
+    def _groups(self, passages: Sequence[Passage]) -> Iterator[list[int]]:
+        group: list[int] = []
+        room = pack = self._shortcuts.pack
+        for n, passage in enumerate(passages):
+            length = needed = len(passage.tokens)
+            # A long passage gains little from company, and the check covered none longer.
+            if 2 * length > pack:
                 yield [n]
                 continue
-            if length > room:
+            if group and self._shortcuts.by_sequence:
+                needed -= shared_length(passage.tokens[:-1], passages[group[0]].tokens)
+            if needed > room:
                 yield group
-                group, room = [], self._shortcuts.pack
+                group, room, needed = [], pack, length
             group.append(n)
-            room -= length
+            room -= needed
         if group:
             yield group
 
-    def _row(self, pieces: list[Any]) -> Tensor:
-        return torch.as_tensor(np.concatenate(pieces), dtype=torch.long, device=self.device)[None]
+    def _ids(self, tokens: Any) -> Tensor:
+        return torch.as_tensor(tokens, dtype=torch.long, device=self.device)[None]
 
-    def _outputs(self, row: Tensor, lengths: list[int]) -> Tensor:
-        with self.arithmetic(), packed(self.model, lengths) as positions:
-
-            def run() -> Any:
-                return self.model(input_ids=row, use_cache=False, **positions)
-
-            return head_inputs(self.model, run) if self._shortcuts.tail else run().logits[0].float()
+    def _outputs(self, row: Row) -> Tensor:
+        with self.arithmetic():
+            if self._shortcuts.tail:
+                return head_inputs(self.model, lambda: row.run(self.model))
+            logits: Tensor = row.run(self.model).logits[0].float()
+            return logits
 
     def _own_logits(self, passage: Passage, count: int) -> Tensor:
         scored = torch.as_tensor(passage.scored[:count], device=self.device)
@@ -173,7 +199,7 @@ class Engine:
         with float32_arithmetic(self.device, tuned=False):
             options = {"logits_to_keep": scored} if selects else {}
             logits: Tensor = self.model(
-                input_ids=self._row([passage.tokens]), use_cache=False, **options
+                input_ids=self._ids(passage.tokens), use_cache=False, **options
             ).logits[0]
         return (logits if len(logits) < len(passage.tokens) else logits[scored]).float()
 

@@ -29,8 +29,8 @@ class LowRank:
 
     def applied_to(self, weight: Tensor) -> Tensor:
         """The updated weight."""
-        updated = weight + self.up @ self.down
-        return updated if self.gain is None else self.gain[:, None] * updated
+        updated = torch.addmm(weight, self.up, self.down)
+        return updated if self.gain is None else updated.mul_(self.gain[:, None])
 
 
 def blend(parts: list[tuple[float, LowRank | None]], rank: int) -> LowRank:

@@ -53,7 +53,9 @@ class Mount:
         self._wrapped: Any = None
         self._config: dict[str, Any] | None = None
         self._replaced: list[str] = []
-        tune(model)
+        self._targets: dict[str, Tensor] = {}
+        self._loaded: dict[str, Any] | None = None
+        tune(model.modules())
 
     def shape(self, config: dict[str, Any] | None, name: str = "") -> None:
         """Give the network the layers that a configuration asks for; None leaves the bare base."""
@@ -64,12 +66,15 @@ class Mount:
             return
         if self._wrapped is not None:
             self._wrapped.unload()
-        self._wrapped, self._config, self.layers = None, None, {}
+        self._wrapped, self._config, self._loaded, self.layers = None, None, None, {}
         if config is None:
             return
         with quietly(), blaming(f"{name} does not fit its base", "Check the base model and target_modules."):
             self._wrapped = peft.PeftModel(self._model, peft.LoraConfig(**copy.deepcopy(config))).eval()
         self._config = config
+        slots = self._wrapped.state_dict(keep_vars=True)
+        with quietly():
+            self._targets = peft.get_peft_model_state_dict(self._wrapped, slots, save_embedding_layers=False)
         for prefix, layer in self._wrapped.named_modules():
             if not isinstance(layer, lora.LoraLayer):
                 continue
@@ -96,6 +101,17 @@ class Mount:
         self._replaced = [name for name in map(without_peft_wrapping, adapter.tensors) if name in self.base]
         for name in self._replaced:
             self._slots[name].data = self.base[name].clone()
+        shapes = {key: value.shape for key, value in adapter.tensors.items()}
+        if self._loaded == shapes and shapes.keys() == self._targets.keys():
+            # PEFT has just placed the same keys, and its search for them costs as much as a witness.
+            for key, value in adapter.tensors.items():
+                self._targets[key].data.copy_(value)
+        else:
+            self._load(adapter)
+            self._loaded = shapes
+        tune(layer for _, layer in self.layers.values())
+
+    def _load(self, adapter: Adapter) -> None:
         fix = "Its base, vocabulary and configuration must be those that it was trained with."
         with quietly(), blaming(f"{adapter.name}: its weights do not fit the model", fix):
             report = peft.set_peft_model_state_dict(self._wrapped, adapter.tensors)
@@ -109,7 +125,6 @@ class Mount:
             if keys
         ]:
             raise InputError(f"{adapter.name}: of its weights, {'; '.join(found)}. {fix}")
-        tune(self._model)
 
     def change(self, adapter: Adapter | None) -> Change:
         """Wear an adapter and read what it does."""

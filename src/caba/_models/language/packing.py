@@ -1,76 +1,113 @@
-"""Several sequences in one row, with no padding.
+"""Several sequences in one row, with no padding, and with the opening that they share read once.
 
-Positions restart at each sequence, from which transformers builds a mask that keeps them apart and still
-honours sliding windows. Attention then runs on each sequence's own block of that mask.
+Everything but attention works token by token, so only attention must know where a sequence lies. It runs on
+each sequence alone, under the corner of the model's own mask that the sequence would have had, so sliding
+windows hold. A model whose attention cannot be replaced may still keep sequences apart by their positions.
 """
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
+from numpy.typing import NDArray
 from torch import Tensor
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-_NAME = "caba_blocks"
+from caba._models.language.tokens import shared_length
+
+_NAME = "caba_by_sequence"
 
 
-@dataclass
-class _Pack:
-    spans: list[slice]
-    # Layers share their masks. Each mask is kept too, so that its id is not reused.
-    blocks: dict[int, tuple[Tensor, list[Tensor | None]]] = field(default_factory=dict)
-
-    def masks(self, mask: Tensor) -> list[Tensor | None]:
-        if id(mask) not in self.blocks:
-            blocks = [mask[..., span, span] for span in self.spans]
-            # No mask at all selects the faster causal kernel.
-            self.blocks[id(mask)] = mask, [None if _is_causal(block) else block for block in blocks]
-        return self.blocks[id(mask)][1]
+@dataclass(frozen=True)
+class _Span:
+    shared: int
+    own: slice
+    causal: Tensor | None
 
 
-_pack: ContextVar[_Pack] = ContextVar("pack")
+class Row:
+    """Sequences laid end to end. With `by_sequence`, each leaves out the opening it shares with the first.
+
+    Attributes:
+        places: For each sequence, where in the row each of its tokens is.
+    """
+
+    def __init__(
+        self, sequences: Sequence[NDArray[np.int64]], device: torch.device, *, by_sequence: bool
+    ) -> None:
+        self._by_sequence = by_sequence
+        self._spans: list[_Span] = []
+        self.places: list[NDArray[np.intp]] = []
+        tokens, positions, start = [], [], 0
+        for sequence in sequences:
+            shared = shared_length(sequence[:-1], sequences[0]) if by_sequence and start else 0
+            end = start + len(sequence) - shared
+            causal = (
+                torch.ones(1, 1, end - start, len(sequence), dtype=torch.bool, device=device).tril(shared)
+                if shared
+                else None
+            )
+            self._spans.append(_Span(shared, slice(start, end), causal))
+            self.places.append(np.r_[:shared, start:end])
+            tokens.append(sequence[shared:])
+            positions.append(np.arange(shared, len(sequence)))
+            start = end
+        self._tokens, self._positions = (
+            torch.as_tensor(np.concatenate(parts), dtype=torch.long, device=device)[None]
+            for parts in (tokens, positions)
+        )
+
+    def run(self, model: Any) -> Any:
+        """The model's forward pass on the row."""
+        if len(self._spans) == 1:
+            return model(input_ids=self._tokens, use_cache=False)
+        if not self._by_sequence:
+            return model(input_ids=self._tokens, position_ids=self._positions, use_cache=False)
+        with _attending_by(self._spans, model.config.get_text_config()):
+            # Given a padding mask, transformers builds the mask of one long sequence.
+            whole = torch.ones_like(self._tokens)
+            return model(
+                input_ids=self._tokens, position_ids=self._positions, attention_mask=whole, use_cache=False
+            )
 
 
-def _is_causal(mask: Tensor) -> bool:
-    return mask.dtype == torch.bool and torch.equal(mask, torch.ones_like(mask).tril())
-
-
-def _block_attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor, **options: Any
-) -> Any:
-    pack = _pack.get()
-    outputs = [
-        sdpa_attention_forward(
-            module, query[:, :, span], key[:, :, span], value[:, :, span], mask, **options
-        )[0]
-        for span, mask in zip(pack.spans, pack.masks(attention_mask), strict=True)
-    ]
-    return torch.cat(outputs, dim=1), None
-
-
-transformers.AttentionInterface.register(_NAME, _block_attention)
-transformers.AttentionMaskInterface.register(_NAME, sdpa_mask)
+_spans: ContextVar[list[_Span]] = ContextVar("spans")
 
 
 @contextmanager
-def packed(model: Any, lengths: Sequence[int]) -> Iterator[dict[str, Tensor]]:
-    """Yield the extra arguments with which the model reads one row as sequences of these lengths."""
-    if len(lengths) == 1:
-        yield {}
-        return
-    config = model.config.get_text_config()
-    stock = config._attn_implementation
-    token = _pack.set(_Pack([slice(*ends) for ends in pairwise(accumulate(lengths, initial=0))]))
+def _attending_by(spans: list[_Span], config: Any) -> Iterator[None]:
+    if config._attn_implementation != "sdpa":
+        raise ValueError("this model has an attention of its own")
+    token, config._attn_implementation = _spans.set(spans), _NAME
     try:
-        if stock == "sdpa":
-            config._attn_implementation = _NAME
-        yield {"position_ids": torch.cat([torch.arange(length) for length in lengths])[None].to(model.device)}
+        yield
     finally:
-        config._attn_implementation = stock
-        _pack.reset(token)
+        config._attn_implementation = "sdpa"
+        _spans.reset(token)
+
+
+def _attend(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
+) -> Any:
+    outputs = []
+    for span in _spans.get():
+        keys, values = (
+            torch.cat([t[:, :, : span.shared], t[:, :, span.own]], 2) if span.shared else t[:, :, span.own]
+            for t in (key, value)
+        )
+        length = keys.shape[2]
+        mask = span.causal if attention_mask is None else attention_mask[..., span.shared : length, :length]
+        outputs.append(
+            sdpa_attention_forward(module, query[:, :, span.own], keys, values, mask, **options)[0]
+        )
+    return torch.cat(outputs, dim=1), None
+
+
+transformers.AttentionInterface.register(_NAME, _attend)
+transformers.AttentionMaskInterface.register(_NAME, sdpa_mask)

@@ -77,6 +77,13 @@ class LanguagePolicy:
         for chunk in features.tensor_split(-(-len(features) // rows)):
             yield self._readout(chunk.to(device))
 
+    def predict_at(self, anchor: int, position: int) -> Tensor:
+        self.keep(np.empty(0, np.intp))
+        if anchor in self._kept.places:
+            return self._readout(self._kept.get(anchor)[position][None].to(self._engine.device))
+        self._engine.wear(self.weights)
+        return self._readout(self._engine.feature_at(*self._layout.place(anchor, position)))
+
     def save(self, folder: Path) -> None:
         with quietly():
             self.weights.save(folder)

@@ -1,7 +1,7 @@
 """The fastest matrix products on this machine that keep float32 accuracy."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -40,10 +40,11 @@ def float32_arithmetic(device: torch.device, *, tuned: bool) -> Iterator[None]:
         yield
 
 
-def tune(model: nn.Module) -> None:
-    """Let the model's linear layers use tuned products. Call it again when an adapter's values change."""
-    for module in model.modules():
-        module.__class__ = _TUNED.get(type(module), type(module))
+def tune(modules: Iterable[nn.Module]) -> None:
+    """Let linear layers use tuned products. Call it again on an adapter's layers when its values change."""
+    for module in modules:
+        if type(module) in _TUNED:
+            module.__class__ = _TUNED[type(module)]
         if isinstance(module, _LoraLinear):
             module.__dict__["update"] = read_low_rank(module)
 
@@ -94,18 +95,18 @@ class _LoraLinear(lora.Linear):  # type: ignore[misc]
     """Adds the update into the base layer's output in place, where PEFT makes three copies."""
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-        product, update = _applies(x), self.update
-        if product is None:
+        update, base = self.update, self.base_layer
+        if _applies(x) is None:
             return super().forward(x, *args, **kwargs)
-        result = self.base_layer(x, *args, **kwargs).contiguous()
+        result = base(x, *args, **kwargs).contiguous()
         rows = result.view(-1, result.shape[-1])
         rows.addmm_(x.reshape(-1, x.shape[-1]) @ update.down.T, update.up.T)
         if update.bias is not None:
             rows += update.bias
         if update.gain is not None:
             rows *= update.gain
-            if self.base_layer.bias is not None:
-                rows += (1 - update.gain) * self.base_layer.bias
+            if base.bias is not None:
+                rows += (1 - update.gain) * base.bias
         return result
 
 

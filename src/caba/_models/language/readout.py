@@ -32,9 +32,11 @@ def head_inputs(model: Any, run: Callable[[], object]) -> Tensor:
 
 
 def frozen_head(model: Any) -> nn.Module:
-    """The head as it is now. It shares the weights, and outlives their being replaced in the model."""
+    """The head as it is now. It shares the base's weights, and outlives their being replaced."""
     head = model.get_output_embeddings()
-    shared: dict[int, Any] = {id(p): nn.Parameter(p.data, requires_grad=False) for p in head.parameters()}
+    # An adapter's own weights are overwritten in place by the next one, so those are copied.
+    base = [p for name, p in head.named_parameters() if "lora_" not in name and "modules_to_save" not in name]
+    shared: dict[int, Any] = {id(p): nn.Parameter(p.data, requires_grad=False) for p in base}
     frozen: nn.Module = copy.deepcopy(head, shared)
     return frozen
 
@@ -45,7 +47,8 @@ def find_tail(model: Any, token: Tensor) -> Callable[[Tensor], Tensor]:
     Raises:
         ValueError: Those steps may use weights, which could differ from one policy to the next.
     """
-    body, head = model.base_model, model.get_output_embeddings()
+    body = model.base_model if model.base_model is not model else model.model
+    head = model.get_output_embeddings()
     remembered: dict[nn.Module, Any] = {}
     with (
         body.register_forward_hook(_recording(remembered)),

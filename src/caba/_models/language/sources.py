@@ -120,9 +120,23 @@ def locate_named(
     Raises:
         InputError: It is neither, or holds no model in safetensors.
     """
+    address = str(Path(name).resolve() if Path(name).is_dir() else name)
+    return _checked(
+        Source(str(name), address, find_folder(name, revision=revision, offline=offline), revision)
+    )
+
+
+def find_folder(
+    name: str | os.PathLike[str], *, revision: str | None = None, offline: bool = False, weights: bool = True
+) -> Path:
+    """A local folder, or else the cached copy of a hub repository.
+
+    Raises:
+        InputError: It is neither.
+    """
     path = Path(name)
     if path.is_dir():
-        return _checked(Source(str(name), str(path.resolve()), path))
+        return path
     if not isinstance(name, str) or (path.parent != Path() and path.parent.is_dir()):
         raise InputError(f"{name}: no such folder. Check the path.")
     try:
@@ -130,7 +144,7 @@ def locate_named(
             name,
             revision=revision,
             allow_patterns=_MODEL_FILES,
-            ignore_patterns=_OTHER_FILES,
+            ignore_patterns=_OTHER_FILES if weights else [*_OTHER_FILES, "*.safetensors"],
             local_files_only=offline,
         )
     except HFValidationError as error:
@@ -140,7 +154,7 @@ def locate_named(
             f"{name}: no such folder, and the hub did not supply a model of that name "
             f"({type(error).__name__}). Check the name; for a private model, set HF_TOKEN."
         ) from error
-    return _checked(Source(name, name, Path(folder), revision))
+    return Path(folder)
 
 
 def _checked(source: Source) -> Source:

@@ -8,10 +8,11 @@ import transformers
 from caba._anchors.texts import TextAnchors
 from caba._errors import InputError
 from caba._models.language.encoding import Encoded, encode
-from caba._models.language.sources import Source, blaming, locate_named
+from caba._models.language.sources import Source, blaming, find_folder
 from caba._models.update import Settings
 
 _FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json", "vocab.txt")
+_READ_ALIKE = "Both models must read text alike: train with the current model's tokenizer."
 _FIX = "Save the tokenizer beside the model, or name it with --tokenizer."
 
 
@@ -28,48 +29,39 @@ def encode_for_both(
     Raises:
         InputError: There is none, or a model's own tokenizer reads the anchors differently.
     """
-    owners = [
-        source
-        for source in (current if has_tokenizer(current) else base, candidate)
-        if source and has_tokenizer(source)
-    ]
-    given = settings.tokenizer
-    if given is None and not (owners and owners[0] is not candidate):
-        # A model in memory remembers where it came from.
-        given = (base or current).address if (base or current).scratch else None
-        if not given and not owners:
-            raise InputError(f"{current.name}: it has no tokenizer. {_FIX}")
-    if not given:
-        tokenizer = _load(owners.pop(0))
+    own = current if has_tokenizer(current) or base is None else base
+    others = [candidate] if has_tokenizer(candidate) else []
+    if settings.tokenizer is not None:
+        given = settings.tokenizer
+        tokenizer = given if callable(given) else _load(_named(given))
+        others += [own] if has_tokenizer(own) else []
     else:
-        tokenizer = given if callable(given) else _load(Source(str(given), "", _folder(given)))
+        # A model in memory remembers where it came from.
+        tokenizer = _load(_named(own.address) if own.scratch and own.address else own)
     template = _template(settings.chat_template)
     encoded = [encode(anchor, tokenizer, template) for anchor in anchors.items]
-    for owner in owners:
-        other, fix = (
-            _load(owner),
-            "Both models must read text alike: train with the current model's tokenizer.",
-        )
+    for source in others:
+        other = _load(source)
         if other.get_vocab() != tokenizer.get_vocab():
             raise InputError(
-                f"{owner.name}: its tokenizer has another vocabulary ({len(other)} tokens against {len(tokenizer)}). {fix}"
+                f"{source.name}: its tokenizer has another vocabulary ({len(other):,} tokens against "
+                f"{len(tokenizer):,}). {_READ_ALIKE}"
             )
+        # A tokenizer that the user names is the server's, whatever else lies beside the models.
+        if settings.tokenizer is not None:
+            continue
+        other.chat_template = other.chat_template or tokenizer.chat_template
         for anchor, expected in zip(anchors.items, encoded, strict=True):
-            if (
-                encode(
-                    anchor, other, template or (None if other.chat_template else tokenizer.chat_template)
-                ).key()
-                != expected.key()
-            ):
+            if encode(anchor, other, template).key() != expected.key():
                 raise InputError(
-                    f"{owner.name}: its tokenizer or chat template encodes anchor {anchor.id!r} differently. {fix} "
-                    "If your server sets the template, give it with --chat-template."
+                    f"{source.name}: its tokenizer or chat template encodes anchor {anchor.id!r} "
+                    f"differently. {_READ_ALIKE} If your server sets the template, give --chat-template."
                 )
     return tokenizer, encoded
 
 
-def _folder(name: Any) -> Path:
-    return Path(name) if Path(name).is_dir() else locate_named(name).folder
+def _named(name: str | Path) -> Source:
+    return Source(str(name), str(name), find_folder(name, weights=False))
 
 
 def _load(source: Source) -> Any:

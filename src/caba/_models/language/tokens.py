@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from caba._retention.scores import Indices
 
@@ -25,13 +25,25 @@ class Passage:
     scored: Indices
 
 
+def shared_length(one: ArrayLike, other: ArrayLike) -> int:
+    """How many tokens two sequences open with in common."""
+    one, other = np.asarray(one), np.asarray(other)
+    length = min(len(one), len(other))
+    return int(np.argmax(np.append(one[:length] != other[:length], True)))
+
+
 class TokenLayout:
     """Each anchor's passages."""
 
     def __init__(self, passages: Sequence[Sequence[Passage]], tokenizer: Any, batch_tokens: int) -> None:
-        self.passages, self._tokenizer, self._batch_tokens = passages, tokenizer, batch_tokens
+        self.passages, self._tokenizer = passages, tokenizer
         self.vocabulary_size = len(tokenizer)
-        self._lengths = [sum(len(passage.tokens) for passage in own) for own in passages]
+        # A row holds the opening that all anchors share once.
+        opening = min(
+            (shared_length(own[0].tokens[:-1], passages[0][0].tokens) for own in passages), default=0
+        )
+        self._batch_tokens = max(batch_tokens - opening, 1)
+        self._lengths = [sum(len(passage.tokens) for passage in own) - opening for own in passages]
         self._counts = np.array([sum(len(passage.scored) for passage in own) for own in passages], np.intp)
 
     def batches(self, anchors: Indices) -> Iterator[Indices]:
@@ -47,8 +59,14 @@ class TokenLayout:
     def counts(self, anchors: Indices) -> Indices:
         return self._counts[anchors]
 
+    def place(self, anchor: int, position: int) -> tuple[Passage, int]:
+        """The passage that holds a scored position, and the last token read before its prediction."""
+        return [(passage, last) for passage in self.passages[anchor] for last in passage.scored.tolist()][
+            position
+        ]
+
     def context(self, anchor: int, position: int) -> str:
-        passage, last = [(p, int(last)) for p in self.passages[anchor] for last in p.scored][position]
+        passage, last = self.place(anchor, position)
         return str(self._tokenizer.decode(passage.tokens[: last + 1][-_CONTEXT_TOKENS:].tolist()))
 
     def choice(self, index: int) -> str:

@@ -25,14 +25,14 @@ class _Rows:
     """Feature anchors as a layout: one scored position each."""
 
     def __init__(self, anchors: FeatureAnchors, head: Head) -> None:
-        self._anchors, self._classes = anchors, head.classes
+        self.anchors, self._classes = anchors, head.classes
         self._height = max(1, BLOCK_VALUES // max(head.weight.shape))
         self._last: tuple[Indices | None, list[NDArray[np.float64]]] = (None, [])
 
     def pieces(self, batch: Indices) -> list[NDArray[np.float64]]:
         # Both policies ask for each batch: read it once.
         if self._last[0] is not batch:
-            self._last = (batch, self._anchors.rows(batch))
+            self._last = (batch, self.anchors.rows(batch))
         return self._last[1]
 
     def batches(self, anchors: Indices) -> Iterator[Indices]:
@@ -56,6 +56,9 @@ class _HeadPolicy:
 
     def predict(self, anchors: Indices) -> Iterator[NDArray[np.float64]]:
         yield affine_logits(self.weight, self.bias, self.path.rows.pieces(anchors))
+
+    def predict_at(self, anchor: int, position: int) -> NDArray[np.float64]:  # noqa: ARG002
+        return affine_logits(self.weight, self.bias, [self.path.rows.anchors.row(anchor)])
 
     def save(self, folder: Path) -> None:
         (folder / f"model{self.path.suffix}").write_bytes(head_bytes(self.model(), self.path.suffix))
@@ -131,7 +134,7 @@ def open_heads(current: Any, candidate: Any, anchors: FeatureAnchors) -> Update:
     # No step's weight exceeds the larger of its two ends, but for rounding, which the 2 covers.
     weights = sum(np.abs(head.weight.astype(np.float64)) for head in heads)
     biases = sum(np.nan_to_num(np.abs(head.bias.astype(np.float64)), posinf=0) for head in heads)
-    magnitude = 2 * float(np.max(np.sum(weights, axis=1) * anchors.largest + biases))
+    magnitude = 2 * (float(np.sum(weights, axis=1).max()) * anchors.largest + float(np.max(biases)))
     return Update(
         _HeadPath(*heads, rows, new.suffix),
         anchors,
