@@ -6,17 +6,20 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from caba._anchors.features import FeatureAnchors
+from caba._anchors.limits import MOST_FEATURE_BYTES, require_size
 from caba._anchors.matrix import FileMatrix
+from caba._anchors.names import DESCRIPTIONS
 from caba._errors import InputError, some
 
-DESCRIPTIONS = ("id", "label", "tag")
-"""Names that describe an anchor and are not features."""
+ARRAY_SUFFIXES = (".npy", ".npz")
+_LABELS = ("label", "labels", "y")
 
 
 def read_features(anchors: Any) -> FeatureAnchors:
@@ -25,15 +28,18 @@ def read_features(anchors: Any) -> FeatureAnchors:
     Raises:
         InputError: They cannot be read as a finite matrix.
     """
+    if type(anchors) is FeatureAnchors:
+        return anchors
     if isinstance(anchors, str | os.PathLike):
         return _from_file(Path(anchors))
     if isinstance(anchors, Mapping):
         arrays = {name: _array(values) for name, values in anchors.items()}
-        return _with_descriptions(arrays[_matrix_name(list(arrays), "anchors")], arrays, "anchors")
+        return _with_descriptions(arrays.pop(_matrix_name(list(arrays), "anchors")), arrays, "anchors")
     if hasattr(anchors, "columns"):
         arrays = {str(name): _array(anchors[name]) for name in anchors.columns}
         columns = [name for name in arrays if name.lower() not in DESCRIPTIONS]
-        return _with_descriptions(_array([arrays[name] for name in columns]).T, arrays, "anchors", columns)
+        matrix = _array([arrays.pop(name) for name in columns]).T
+        return _with_descriptions(matrix, arrays, "anchors", columns)
     matrix = _array(anchors)
     return FeatureAnchors(matrix.reshape(0, 0) if matrix.shape == (0,) else matrix, "anchors")
 
@@ -46,11 +52,12 @@ def _array(values: Any) -> Any:
 
 
 def _from_file(path: Path) -> FeatureAnchors:
-    if path.suffix.lower() not in {".npy", ".npz"}:
+    if path.suffix.lower() not in ARRAY_SUFFIXES:
         from caba._anchors.feature_tables import read_feature_table  # polars is slow to import.
 
         return read_feature_table(path)
     try:
+        require_size(path, path.stat().st_size, MOST_FEATURE_BYTES)
         if path.suffix.lower() == ".npy":
             return FeatureAnchors(FileMatrix.from_npy(path.open("rb")), str(path))
         return _from_archive(path)
@@ -64,8 +71,9 @@ def _from_file(path: Path) -> FeatureAnchors:
 
 def _from_archive(path: Path) -> FeatureAnchors:
     with zipfile.ZipFile(path) as archive:
+        require_size(path, sum(member.file_size for member in archive.infolist()), MOST_FEATURE_BYTES)
         members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-        chosen = members[_matrix_name(list(members), str(path))]
+        chosen = members.pop(_matrix_name(list(members), str(path)))
         unpacked = tempfile.TemporaryFile()  # noqa: SIM115 - The matrix closes it.
         try:
             shutil.copyfileobj(archive.open(chosen), unpacked)
@@ -74,11 +82,14 @@ def _from_archive(path: Path) -> FeatureAnchors:
             raise
         unpacked.seek(0)
         matrix = FileMatrix.from_npy(unpacked)
-        arrays = {
-            name: np.lib.format.read_array(archive.open(member))
-            for name, member in members.items()
-            if name.lower() in {"id", "tag"}
-        }
+        arrays = {}
+        for name, member in members.items():
+            if name.lower() in {"id", "tag"}:
+                arrays[name] = np.lib.format.read_array(archive.open(member))
+            elif name.lower() in {*_LABELS, "task", "columns"}:
+                # pandas pickles strings. A gate can do without these, and a pickle is never opened.
+                with suppress(ValueError):
+                    arrays[name] = np.lib.format.read_array(archive.open(member))
     return _with_descriptions(matrix, arrays, str(path))
 
 
@@ -87,7 +98,8 @@ def _matrix_name(names: Sequence[str], source: str) -> str:
     chosen = [name for name in others if name.lower() in {"features", "x"}] or others
     if len(chosen) != 1:
         raise InputError(
-            f"{source}: cannot tell which array holds the anchors among [{some(names, 8)}]. Name it 'features'."
+            f"{source}: cannot tell which array holds the anchors among [{some(names, 8)}]. "
+            "Name it 'features'."
         )
     return chosen[0]
 
@@ -95,9 +107,18 @@ def _matrix_name(names: Sequence[str], source: str) -> str:
 def _with_descriptions(
     matrix: Any, arrays: Mapping[str, Any], source: str, columns: Sequence[str] | None = None
 ) -> FeatureAnchors:
+    named = {name.lower(): values for name, values in arrays.items()}
     texts = {
-        name.lower(): values.astype(str).ravel().tolist()
-        for name, values in arrays.items()
-        if name.lower() in {"id", "tag"}
+        name: named[name].astype(str).ravel().tolist() for name in ("id", "tag", "columns") if name in named
     }
-    return FeatureAnchors(matrix, source, ids=texts.get("id"), tags=texts.get("tag"), columns=columns)
+    if "columns" in texts and (len(texts["columns"]),) != matrix.shape[1:]:
+        raise InputError(f"{source}: 'columns' must name each feature once. Mend or remove that array.")
+    return FeatureAnchors(
+        matrix,
+        source,
+        ids=texts.get("id"),
+        tags=texts.get("tag"),
+        labels=next((named[name] for name in _LABELS if name in named), None),
+        tasks=named.get("task"),
+        columns=texts.get("columns", columns),
+    )

@@ -1,54 +1,119 @@
 """Streaming a table of feature anchors into a temporary matrix on disk."""
 
-import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from caba._anchors.feature_files import DESCRIPTIONS
 from caba._anchors.features import FeatureAnchors
+from caba._anchors.limits import MOST_FEATURE_BYTES, MOST_ROWS, require_size, too_many
 from caba._anchors.matrix import BLOCK_VALUES, FileMatrix
+from caba._anchors.names import DESCRIPTIONS, KEPT_DESCRIPTIONS
 from caba._errors import InputError
 from caba._files.tables import LINE, Table, scan_table
 
 _EXPORTED_INDEX = ("(column 1)", "Unnamed: 0", "__index_level_0__")
+_SAMPLE_ROWS = 100
 
 
 def read_feature_table(path: Path) -> FeatureAnchors:
-    """Every column but `id`, `label` and `tag` is a feature; one column of lists is the whole vector.
+    """Every column that is not a description is a feature; one column of lists is the whole vector.
 
     Raises:
         InputError: The table is malformed, or a feature is not a finite number.
     """
-    table = scan_table(path)
-    index = next((name for name in _EXPORTED_INDEX if name in table.columns), None)
-    described = {"id": table.find("id") or index, "tag": table.find("tag")}
-    columns = [name for name in table.columns if name.lower() not in DESCRIPTIONS and name != index]
+    table = open_table(path)
+    return table_features(table, feature_columns(table))
+
+
+def open_table(path: Path) -> Table:
+    """Open a table that is within the size limit.
+
+    Raises:
+        InputError: It is too large or malformed.
+    """
+    if path.is_file():
+        require_size(path, path.stat().st_size, MOST_FEATURE_BYTES)
+    return scan_table(path)
+
+
+def feature_columns(table: Table) -> list[str]:
+    """The columns that do not describe a row."""
+    index = _index(table)
+    return [name for name in table.columns if name.lower() not in DESCRIPTIONS and name != index]
+
+
+def numeric_columns(table: Table) -> list[str]:
+    """The features of a training table, which may hold notes, dates and paths too.
+
+    A column that is mostly numbers counts, so that a bad value in it is reported.
+    """
+    columns, schema = feature_columns(table), table.rows.collect_schema()
+    vectors = [
+        name
+        for name in columns
+        if isinstance(kind := schema[name], pl.List | pl.Array) and kind.inner.is_numeric()
+    ]
+    if len(vectors) == 1:
+        return vectors
+    shares = (table.number(name).is_not_null().mean().alias(name) for name in columns)
+    return [
+        column.name for column in table.rows.head(_SAMPLE_ROWS).select(shares).collect() if column[0] > 0.5
+    ]
+
+
+def table_features(table: Table, columns: Sequence[str], *, described: bool = True) -> FeatureAnchors:
+    """These columns as anchors, and if `described` their ids, labels, tags and tasks.
+
+    Raises:
+        InputError: A feature is not a finite number, or an id is empty or repeats.
+    """
+    path = table.path
     if not columns:
         raise InputError(f"{path}: no column holds features. Add one column for each of the head's inputs.")
     vectors = len(columns) == 1 and table.rows.collect_schema()[columns[0]].is_nested()
     try:
-        matrix = _spill(
-            table, _vector_parts(table, columns[0]) if vectors else {c: table.number(c) for c in columns}
-        )
-        texts = {
-            role: table.rows.select(
-                pl.selectors.by_name(name).cast(pl.String).str.strip_chars(), LINE
-            ).collect()
-            for role, name in described.items()
-            if name
-        }
+        parts = _vector_parts(table, columns[0]) if vectors else {c: table.number(c) for c in columns}
+        matrix = FileMatrix.from_blocks(_numbers(table, parts), len(parts), np.dtype(np.float64))
+        texts = _descriptions(table) if described else {}
     except pl.exceptions.PolarsError as error:
         cause = str(error).partition("\n")[0]
         raise InputError(
             f"{path}: its rows cannot be read as features ({cause}). Export it again."
         ) from error
-    if "id" in texts and (blank := texts["id"].filter(pl.nth(0).fill_null("") == "")).height:
-        raise InputError(f"{path}, line {blank[LINE][0]}: the id is empty. Give every anchor one, or none.")
-    ids, tags = (texts[role].to_series().to_list() if role in texts else None for role in ("id", "tag"))
-    named = table.headed and not vectors
-    return FeatureAnchors(matrix, str(path), ids=ids, tags=tags, columns=columns if named else None)
+    return FeatureAnchors(
+        matrix,
+        str(path),
+        ids=texts.get("id"),
+        tags=texts.get("tag"),
+        labels=texts.get("label"),
+        tasks=texts.get("task"),
+        columns=columns if table.headed and not vectors else None,
+    )
+
+
+def _index(table: Table) -> str | None:
+    return next((name for name in _EXPORTED_INDEX if name in table.columns), None)
+
+
+def _descriptions(table: Table) -> dict[str, list[str]]:
+    names = {role: table.find(role) for role in KEPT_DESCRIPTIONS} | {"id": table.find("id") or _index(table)}
+    schema = table.rows.collect_schema()
+    texts = {
+        role: pl.selectors.by_name(name).cast(pl.String).str.strip_chars()
+        for role, name in names.items()
+        if name and not (role == "label" and schema[name].is_nested())
+    }
+    if not texts:
+        return {}
+    frame = table.rows.select(LINE, **texts).collect()
+    if "id" in texts and (blank := frame.filter(pl.col("id").fill_null("") == "")).height:
+        raise InputError(
+            f"{table.path}, line {blank[LINE][0]}: the id is empty. Give every anchor one, or none."
+        )
+    return {role: frame[role].to_list() for role in texts}
 
 
 def _vector_parts(table: Table, column: str) -> dict[str, pl.Expr]:
@@ -57,29 +122,23 @@ def _vector_parts(table: Table, column: str) -> dict[str, pl.Expr]:
     return {f"{column}[{n}]": vector.list.get(n, null_on_oob=True) for n in range(width)}
 
 
-def _spill(table: Table, features: dict[str, pl.Expr]) -> FileMatrix:
+def _numbers(table: Table, features: dict[str, pl.Expr]) -> Iterator[NDArray[np.float64]]:
     numbers = table.rows.select(*(value.alias(str(n)) for n, value in enumerate(features.values())), LINE)
-    stream = tempfile.TemporaryFile()  # noqa: SIM115 - The matrix closes it.
     height = 0
-    try:
-        for batch in numbers.collect_batches(chunk_size=max(1, BLOCK_VALUES // len(features))):
-            values = batch.drop(LINE).to_numpy(order="c")
-            if not np.isfinite(values).all():
-                row, column = np.argwhere(~np.isfinite(values))[0].tolist()
-                raise _not_a_number(table, batch[LINE][row], list(features)[column])
-            stream.write(values.data)
-            height += len(values)
-    except BaseException:
-        stream.close()
-        raise
-    stream.seek(0)
-    return FileMatrix(stream, (height, len(features)), np.dtype(np.float64))
+    for batch in numbers.collect_batches(chunk_size=max(1, BLOCK_VALUES // len(features))):
+        values = batch.drop(LINE).to_numpy(order="c")
+        if not np.isfinite(values).all():
+            row, column = np.argwhere(~np.isfinite(values))[0].tolist()
+            raise _not_a_number(table, batch[LINE][row], list(features)[column])
+        if (height := height + len(values)) > MOST_ROWS:
+            raise too_many(table.path, MOST_ROWS)
+        yield values
 
 
 def _not_a_number(table: Table, line: int, column: str) -> InputError:
     value = table.rows.filter(pl.col(LINE) == line).collect().row(0, named=True).get(column)
     found = "is empty" if value is None else f"holds {str(value)[:40]!r}, not a finite number"
     return InputError(
-        f"{table.path}, line {line}: column {column!r} {found}. Every column but id, label and tag is a "
-        f"feature, with {table.decimal!r} as the decimal mark: mend the value or remove the column."
+        f"{table.path}, line {line}: column {column!r} {found}. Every column but {', '.join(DESCRIPTIONS)} "
+        f"is a feature, with {table.decimal!r} as the decimal mark: mend the value or remove the column."
     )

@@ -2,16 +2,20 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from caba._anchors.limits import MOST_ROWS, too_many
 from caba._anchors.matrix import BLOCK_VALUES, Matrix, blocks, runs
 from caba._anchors.names import require_distinct
 from caba._errors import InputError
 from caba._retention.scores import Indices
+
+Column = Sequence[Any] | NDArray[Any]
 
 
 class FeatureAnchors:
@@ -20,7 +24,9 @@ class FeatureAnchors:
     Attributes:
         source: The file's name, for messages.
         columns: The features' names, if the source gave them.
+        partly_named: Some rows came from a source without those names, so the order cannot be changed.
         largest: The largest magnitude of any feature.
+        exact_type: The narrower of float32 and float64 that holds the source's values.
 
     Raises:
         InputError: The matrix is not two-dimensional, numeric and finite, or ids repeat.
@@ -33,20 +39,26 @@ class FeatureAnchors:
         *,
         ids: Sequence[str] | None = None,
         tags: Sequence[str | None] | None = None,
+        labels: Column | None = None,
+        tasks: Column | None = None,
         columns: Sequence[str] | None = None,
+        partly_named: bool = False,
     ) -> None:
         if len(matrix.shape) != 2 or matrix.dtype.kind not in "fiub":
             raise InputError(
                 f"{source}: found {matrix.dtype} values of shape {matrix.shape}. "
                 "A linear head's anchors are numbers, one row an anchor and one column a feature."
             )
-        self.source, self.columns, self._ids, self._tags = source, columns, ids, tags
+        self.source, self.columns, self.partly_named = source, columns, partly_named
+        self._ids, self._tags, self._labels, self._tasks = ids, tags, labels, tasks
         self._count, self.width = matrix.shape
+        if self._count > MOST_ROWS:
+            raise too_many(source, MOST_ROWS)
         for name, values in (("id", ids), ("tag", tags)):
             if values is not None and len(values) != len(self):
                 raise InputError(f"{source}: {len(values)} {name}s for {len(self)} anchors. Give one a row.")
         require_distinct(ids or [], source)
-        self._exact_type = "<f4" if matrix.dtype.kind == "f" and matrix.dtype.itemsize <= 4 else "<f8"
+        self.exact_type = "<f4" if matrix.dtype.kind == "f" and matrix.dtype.itemsize <= 4 else "<f8"
         self._order: list[int] | slice = slice(None)
         small = len(self) * self.width <= BLOCK_VALUES
         self._matrix = matrix[:].astype(np.float64, order="C") if small else matrix
@@ -62,7 +74,35 @@ class FeatureAnchors:
         return str(anchor) if self._ids is None else self._ids[anchor]
 
     def tag(self, anchor: int) -> str | None:
-        return None if self._tags is None else self._tags[anchor]
+        return None if self._tags is None else self._tags[anchor] or None
+
+    @property
+    def has_ids(self) -> bool:
+        return self._ids is not None
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return list(map(str, range(len(self))) if self._ids is None else self._ids)
+
+    @cached_property
+    def tags(self) -> list[str | None]:
+        return self._texts(self._tags)
+
+    @cached_property
+    def labels(self) -> list[str | None]:
+        """Each row's label as text, or None. A gate never reads them."""
+        return self._texts(self._labels)
+
+    @cached_property
+    def tasks(self) -> list[str | None]:
+        return self._texts(self._tasks)
+
+    def _texts(self, values: Column | None) -> list[str | None]:
+        # One-hot labels and the like are not one value a row, and are no reason to refuse anchors.
+        if values is None or len(cells := np.asarray(values, object).ravel().tolist()) != len(self):
+            return [None] * len(self)
+        cells = [cell.decode(errors="replace") if isinstance(cell, bytes) else cell for cell in cells]
+        return [None if cell is None or cell != cell else str(cell) or None for cell in cells]
 
     def rows(self, anchors: Indices) -> list[NDArray[np.float64]]:
         """The anchors' features, in consecutive pieces that copy nothing needlessly."""
@@ -75,18 +115,38 @@ class FeatureAnchors:
     def _slice(self, run: slice) -> NDArray[np.float64]:
         return np.asarray(self._matrix[run][:, self._order], np.float64)
 
+    def stored(self, anchors: Indices | None = None) -> Iterator[NDArray[Any]]:
+        """All rows, or these, in bounded pieces: in the source's column order and in `exact_type`."""
+        if anchors is None:
+            for _, block in blocks(self._matrix):
+                yield np.ascontiguousarray(block, self.exact_type)
+            return
+        height = max(1, BLOCK_VALUES // max(1, self.width))
+        for start in range(0, len(anchors), height):
+            pieces = [self._matrix[run] for run in runs(anchors[start : start + height])]
+            yield np.ascontiguousarray(np.concatenate(pieces), self.exact_type)
+
     def reorder(self, columns: list[int]) -> None:
-        """Have `rows` give the features in this order."""
+        """Have `rows` give the features in this order.
+
+        Raises:
+            InputError: Only some of the rows have named features.
+        """
+        if self.partly_named and columns != sorted(columns):
+            raise InputError(
+                f"{self.source}: some anchors have no column names, and the others are not in the heads' "
+                "order. Give every file the heads' feature names, or their order."
+            )
         self._order = columns
 
     @cached_property
     def digest(self) -> str:
         """SHA-256 of the shape, the ids and the values."""
-        digest = hashlib.sha256(json.dumps([len(self), self.width, self._exact_type]).encode())
+        digest = hashlib.sha256(json.dumps([len(self), self.width, self.exact_type]).encode())
         if self._ids is not None:
             digest.update(json.dumps(list(self._ids)).encode())
-        for _, block in blocks(self._matrix):
-            digest.update(np.ascontiguousarray(block, self._exact_type).data)
+        for block in self.stored():
+            digest.update(block.data)
         return digest.hexdigest()
 
     def _check(self, start: int, block: NDArray[np.float64]) -> float:
@@ -94,7 +154,7 @@ class FeatureAnchors:
         if not -np.inf < low <= high < np.inf:
             row, column = np.argwhere(~np.isfinite(block))[0]
             raise InputError(
-                f"{self.source}: anchor {self.id(start + row)!r} has {block[row, column]} in feature {column} "
-                "(counting from 0). Mend or remove that anchor."
+                f"{self.source}: anchor {self.id(start + row)!r} has {block[row, column]} in feature "
+                f"{column} (counting from 0). Mend or remove that anchor."
             )
         return max(-low, high)

@@ -2,8 +2,9 @@
 
 import io
 import math
+import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Any, Protocol
 
 import numpy as np
@@ -51,12 +52,26 @@ class FileMatrix:
             raise
         return cls(stream, shape, dtype, "F" if by_column else "C")
 
+    @classmethod
+    def from_blocks(cls, pieces: Iterable[NDArray[Any]], width: int, dtype: np.dtype[Any]) -> "FileMatrix":
+        """Collect consecutive rows in a temporary file."""
+        stream, height = tempfile.TemporaryFile(), 0  # noqa: SIM115 - The matrix closes it.
+        try:
+            for piece in pieces:
+                stream.write(np.ascontiguousarray(piece, dtype).data)
+                height += len(piece)
+        except BaseException:
+            stream.close()
+            raise
+        stream.seek(0)
+        return cls(stream, (height, width), dtype)
+
     def __getitem__(self, rows: slice, /) -> NDArray[Any]:
         height, width = self.shape
         start, stop, _ = rows.indices(height)
         if self._by_column:
             return np.stack([self._read(column * height + start, stop - start) for column in range(width)]).T
-        return self._read(start * width, (stop - start) * width).reshape(-1, width)
+        return self._read(start * width, (stop - start) * width).reshape(stop - start, width)
 
     def _read(self, first: int, count: int) -> NDArray[Any]:
         self._stream.seek(self._offset + first * self.dtype.itemsize)
@@ -74,3 +89,13 @@ def runs(rows: Indices) -> list[slice]:
     """Row numbers as slices of neighbours, in the same order."""
     ends = [*(np.flatnonzero(rows[1:] != rows[:-1] + 1) + 1).tolist(), len(rows)]
     return [slice(rows[start], rows[end - 1] + 1) for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def write_npy(
+    stream: IO[bytes], pieces: Iterable[NDArray[Any]], shape: tuple[int, ...], dtype: np.dtype[Any]
+) -> None:
+    """Write consecutive rows as one `.npy` file."""
+    header = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(stream, header)
+    for piece in pieces:
+        stream.write(np.ascontiguousarray(piece, dtype).tobytes())

@@ -1,9 +1,13 @@
-"""Anchors' ids."""
+"""Anchors' ids, and the other names that describe an anchor without being its content."""
 
 from collections import Counter
 from collections.abc import Sequence
 
 from caba._errors import InputError, some
+
+KEPT_DESCRIPTIONS = ("id", "label", "tag", "task")
+DESCRIPTIONS = (*KEPT_DESCRIPTIONS, "group", "episode")
+"""Columns and arrays that are never features. The last two serve only to split a file."""
 
 
 def require_distinct(ids: Sequence[str], source: str) -> None:

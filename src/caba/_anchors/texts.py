@@ -8,18 +8,20 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import from_json
 
+from caba._anchors.limits import LONGEST_LINE, MOST_TEXT_BYTES, MOST_TEXTS, require_size, too_many
 from caba._anchors.names import require_distinct
 from caba._errors import InputError, some
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _FORMS = "'messages', 'prompt' (with or without 'completion') or 'text'"
-_KEYS = ("id", "tag", "messages", "tools", "prompt", "completion", "text")
+_KEYS = ("id", "tag", "task", "messages", "tools", "prompt", "completion", "text")
 _REPLY_SYNONYMS = ("response", "output", "answer", "reply", "target", "chosen")
 
 
@@ -38,6 +40,26 @@ class TextAnchor:
     tools: list[dict[str, Any]] = field(default_factory=list)
     prompt: str = ""
     completion: str = ""
+    task: str | None = None
+
+    def content_digest(self) -> str:
+        """SHA-256 of what the model sees and says."""
+        content = [self.messages, self.tools, self.prompt, self.completion]
+        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+    def record(self) -> dict[str, Any]:
+        """The JSON object that reads back as this anchor."""
+        fields = {name: getattr(self, name) for name in ("id", "tag", "task", "messages", "tools", "prompt")}
+        fields["completion" if self.prompt else "text"] = self.completion
+        return {name: value for name, value in fields.items() if value}
+
+    def turns(self, *roles: str) -> list[str]:
+        """The content of the messages with these roles."""
+        return [message["content"] for message in self.messages if message["role"] in roles]
+
+    def passages(self) -> list[str]:
+        """Its text in order, without the system prompt that it shares with others."""
+        return self.turns("user", "assistant", "tool") or [*self.turns(*_ROLES), self.prompt, self.completion]
 
 
 @dataclass(frozen=True)
@@ -58,6 +80,18 @@ class TextAnchors:
         return self.items[anchor].tag
 
     @cached_property
+    def ids(self) -> list[str]:
+        return [item.id for item in self.items]
+
+    @cached_property
+    def tags(self) -> list[str | None]:
+        return [item.tag for item in self.items]
+
+    @cached_property
+    def tasks(self) -> list[str | None]:
+        return [item.task for item in self.items]
+
+    @cached_property
     def digest(self) -> str:
         """SHA-256 of the ids and the content, however the file was laid out."""
         content = [[a.id, a.messages, a.tools, a.prompt, a.completion] for a in self.items]
@@ -70,25 +104,52 @@ def read_texts(anchors: Any) -> TextAnchors:
     Raises:
         InputError: A record is malformed, or ids repeat.
     """
+    if isinstance(anchors, TextAnchors):
+        return anchors
     if isinstance(anchors, str | os.PathLike):
-        source, records = str(anchors), _lines(Path(anchors))
+        source = str(anchors)
+        records = ((f"{source}, line {line}", record) for line, record in json_lines(Path(anchors)))
     elif isinstance(anchors, Iterable) and not isinstance(anchors, Mapping):
         source, records = "anchors", ((f"anchors[{n}]", record) for n, record in enumerate(anchors))
     else:
         raise InputError(
             f"anchors: found a {type(anchors).__name__}. Give a file's path or a list of records."
         )
-    items = [_anchor(record, number, place) for number, (place, record) in enumerate(records)]
+    items = [
+        text_anchor(record, n, place) for n, (place, record) in enumerate(islice(records, MOST_TEXTS + 1))
+    ]
+    if len(items) > MOST_TEXTS:
+        raise too_many(source, MOST_TEXTS)
     require_distinct([item.id for item in items], source)
     return TextAnchors(source, items)
 
 
-def _lines(path: Path) -> Iterator[tuple[str, Any]]:
+def json_lines(path: Path) -> Iterator[tuple[int, Any]]:
+    """Each record of a JSON Lines file, with its line number.
+
+    Raises:
+        InputError: The file cannot be read, or a line is not JSON.
+    """
+    return ((number, _parse(line, f"{path}, line {number}")) for number, line in text_lines(path))
+
+
+def text_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Each line that is not blank, with its number.
+
+    Raises:
+        InputError: The file cannot be read, is not UTF-8 or is past a limit.
+    """
     try:
-        with path.open(encoding="utf-8-sig") as lines:
-            for number, line in enumerate(lines, 1):
+        require_size(path, path.stat().st_size, MOST_TEXT_BYTES)
+        with path.open(encoding="utf-8-sig") as file:
+            for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), ""), 1):
+                if len(line) > LONGEST_LINE:
+                    raise InputError(
+                        f"{path}, line {number}: it is longer than {LONGEST_LINE:,} characters, the limit. "
+                        "Write one record on each line."
+                    )
                 if line.strip():
-                    yield f"{path}, line {number}", _parse(line, f"{path}, line {number}")
+                    yield number, line
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
     except UnicodeDecodeError as error:
@@ -116,15 +177,23 @@ def _fields(record: object, known: tuple[str, ...], place: str) -> dict[str, Any
     return fields
 
 
-def _anchor(record: object, number: int, place: str) -> TextAnchor:
+def text_anchor(record: object, number: int, place: str) -> TextAnchor:
+    """Check one record; `number` is its id if it has none.
+
+    Raises:
+        InputError: It is malformed.
+    """
     fields = _fields({"text": record} if isinstance(record, str) else record, _KEYS, place)
-    name, tag = str(fields.get("id", number)), str(fields["tag"]) if "tag" in fields else None
+    name, tag, task = (str(fields.get(key, "")).strip() or None for key in ("id", "tag", "task"))
+    if "id" in fields and not name:
+        raise InputError(f"{place}: the id is empty. Give it one, or leave the key out.")
+    described = partial(TextAnchor, name or str(number), place, tag, task=task)
     forms = [key for key in ("messages", "prompt", "text") if fields.get(key)]
     if len(forms) != 1:
         found = (
             f"it has {some(forms)}"
             if forms
-            else f"its keys with a value are [{some(filter(fields.get, fields), 6)}]"
+            else f"its keys with a value are [{some((key for key in fields if fields[key]), 6)}]"
         )
         raise InputError(f"{place}: an anchor needs exactly one of {_FORMS}; {found}.")
     value, completion = fields[forms[0]], fields.get("completion")
@@ -141,14 +210,14 @@ def _anchor(record: object, number: int, place: str) -> TextAnchor:
         )
     if forms == ["messages"] or (forms == ["prompt"] and isinstance(value, list)):
         messages = [*_messages(value, place), *_messages(completion or [], place)]
-        return TextAnchor(name, place, tag, messages, _objects(fields.get("tools", []), "tools", place))
+        return described(messages, _objects(fields.get("tools", []), "tools", place))
     if fields.get("tools"):
         raise InputError(f"{place}: 'tools' reach the model through a chat template. Write it as 'messages'.")
-    if not isinstance(value, str) or not isinstance(completion or "", str):
+    if not isinstance(value, str) or not isinstance(fields.get("completion", ""), str):
         raise InputError(f"{place}: {forms[0]!r} and any 'completion' must be strings.")
     if forms == ["text"]:
-        return TextAnchor(name, place, tag, completion=value)
-    return TextAnchor(name, place, tag, prompt=value, completion=completion or "")
+        return described(completion=value)
+    return described(prompt=value, completion=completion or "")
 
 
 def _objects(value: object, name: str, place: str) -> list[dict[str, Any]]:

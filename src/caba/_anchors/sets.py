@@ -1,0 +1,206 @@
+"""Operations on sets of anchors, of either kind. None of them changes its input."""
+
+import hashlib
+import json
+import os
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from caba._anchors.feature_files import read_features
+from caba._anchors.features import FeatureAnchors
+from caba._anchors.matrix import BLOCK_VALUES, FileMatrix, Matrix, write_npy
+from caba._anchors.names import DESCRIPTIONS, require_distinct
+from caba._anchors.texts import TextAnchors, json_lines, read_texts
+from caba._errors import InputError, some
+
+AnchorSet = FeatureAnchors | TextAnchors
+Kind = Literal["features", "text"]
+Same = TypeVar("Same", bound=AnchorSet)
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+
+
+def read_anchors(anchors: Any, kind: Kind | None = None) -> AnchorSet:
+    """Read a file or an object as anchors of this kind, by default the kind that it looks like.
+
+    Raises:
+        InputError: It cannot be read, or is a set of the other kind.
+    """
+    if kind and isinstance(anchors, AnchorSet) and kind_of(anchors) != kind:
+        raise InputError(
+            f"{anchors.source}: these anchors are {kind_of(anchors)}, but the model takes {kind}."
+        )
+    if isinstance(anchors, Iterator):
+        anchors = list(anchors)
+    return read_texts(anchors) if (kind or kind_of(anchors)) == "text" else read_features(anchors)
+
+
+def kind_of(anchors: Any) -> Kind:
+    """Text is JSON Lines or a list, unless the first record holds only numbers beside its descriptions."""
+    if isinstance(anchors, str | os.PathLike):
+        if Path(anchors).suffix.lower() not in JSON_SUFFIXES:
+            return "features"
+        anchors = [record for _, record in islice(json_lines(Path(anchors)), 1)] or [""]
+    if not isinstance(anchors, list | tuple) or not anchors:
+        return "text" if isinstance(anchors, TextAnchors) else "features"
+    if not isinstance(first := anchors[0], Mapping):
+        return "text" if isinstance(first, str) else "features"
+    values = [value for key, value in first.items() if str(key).lower() not in DESCRIPTIONS]
+    cells = [value[0] if isinstance(value, list) and value else value for value in values]
+    return "features" if cells and all(isinstance(cell, int | float) for cell in cells) else "text"
+
+
+def content_digests(anchors: AnchorSet) -> list[str]:
+    """One SHA-256 an anchor, of its content alone. Features count as rounded to float32."""
+    if isinstance(anchors, TextAnchors):
+        return [item.content_digest() for item in anchors.items]
+    return [digest for block in anchors.stored() for digest in row_digests(block)]
+
+
+def row_digests(block: NDArray[Any]) -> list[str]:
+    """The content digest of each row of features."""
+    with np.errstate(over="ignore"):
+        rounded = np.ascontiguousarray(block, "<f4") + np.float32(0)  # Adding zero turns −0 into 0.
+    return [hashlib.sha256(row.data).hexdigest() for row in rounded]
+
+
+def subset(anchors: Same, indices: Sequence[int] | NDArray[np.intp]) -> Same:
+    """These anchors in this order, each with the id that it had."""
+    chosen = np.asarray(indices, np.intp)
+    if len(chosen) and not 0 <= chosen.min() <= chosen.max() < len(anchors):
+        raise IndexError(f"{anchors.source} has {len(anchors)} anchors")
+
+    def pick(values: Sequence[Any]) -> list[Any]:
+        return [values[n] for n in chosen.tolist()]
+
+    if isinstance(anchors, TextAnchors):
+        return cast(Same, TextAnchors(anchors.source, pick(anchors.items)))
+    part = FeatureAnchors(
+        _matrix(anchors.stored(chosen), (len(chosen), anchors.width), anchors.exact_type),
+        anchors.source,
+        ids=pick(anchors.ids),
+        tags=pick(anchors.tags),
+        labels=pick(anchors.labels),
+        tasks=pick(anchors.tasks),
+        columns=anchors.columns,
+        partly_named=anchors.partly_named,
+    )
+    return cast(Same, part)
+
+
+def tagged(anchors: Same, tag: str) -> Same:
+    """The same anchors, with this tag on those that have none."""
+    if isinstance(anchors, TextAnchors):
+        items = [replace(item, tag=item.tag or tag) for item in anchors.items]
+        return cast(Same, TextAnchors(anchors.source, items))
+    return cast(Same, _joined_features([("", anchors)], anchors.source, tag))
+
+
+def concatenate(parts: Sequence[tuple[str, AnchorSet]], *, source: str = "anchors") -> AnchorSet:
+    """One set of one or more, with each part's prefix put before its ids. Named features are matched by name.
+
+    Raises:
+        InputError: The parts differ in kind or features, or ids repeat.
+    """
+    texts = [(prefix, part) for prefix, part in parts if isinstance(part, TextAnchors)]
+    features = [(prefix, part) for prefix, part in parts if isinstance(part, FeatureAnchors)]
+    if texts and features:
+        raise InputError(
+            f"{texts[0][1].source} holds text and {features[0][1].source} features. A model takes one kind."
+        )
+    if features:
+        return _joined_features([pair for pair in features if len(pair[1])] or features[:1], source)
+    items = [replace(item, id=prefix + item.id) for prefix, part in texts for item in part.items]
+    require_distinct([item.id for item in items], source)
+    return TextAnchors(source, items)
+
+
+def column_order(anchors: FeatureAnchors, like: FeatureAnchors) -> list[int] | slice:
+    """Which of these anchors' columns line up with another set's.
+
+    Raises:
+        InputError: They have different features.
+    """
+    if anchors.columns and like.columns:
+        order = {name.casefold(): n for n, name in enumerate(anchors.columns)}
+        if other := sorted(set(order) ^ {name.casefold() for name in like.columns}):
+            raise InputError(
+                f"{anchors.source} and {like.source} differ in the columns {some(other)}. They need the same."
+            )
+        return [order[name.casefold()] for name in like.columns]
+    if anchors.width != like.width:
+        raise InputError(
+            f"{anchors.source} has {anchors.width} features and {like.source} {like.width}. "
+            "They need the same."
+        )
+    return slice(None)
+
+
+def save(anchors: AnchorSet, folder: Path) -> Path:
+    """Write `anchors.npz` or `anchors.jsonl` in a folder. Equal sets give equal bytes. The caller syncs it.
+
+    Raises:
+        InputError: Only some of the rows have named features, which no one file can say.
+    """
+    if isinstance(anchors, TextAnchors):
+        path = folder / "anchors.jsonl"
+        with path.open("w", encoding="utf-8", newline="\n") as lines:
+            # Keys keep their order, because a chat template shows tools as they are given.
+            lines.writelines(json.dumps(item.record(), ensure_ascii=False) + "\n" for item in anchors.items)
+        return path
+    if anchors.partly_named:
+        raise InputError(f"{anchors.source}: only some anchors have column names. Keep the sets apart.")
+    ids = anchors.ids if anchors.has_ids else []
+    texts: dict[str, Sequence[str | None]] = {
+        "id": ids,
+        "label": anchors.labels,
+        "tag": anchors.tags,
+        "task": anchors.tasks,
+    }
+    path = folder / "anchors.npz"
+    with zipfile.ZipFile(path, "w") as archive:
+        with archive.open(_member("features"), "w", force_zip64=True) as stream:
+            write_npy(stream, anchors.stored(), (len(anchors), anchors.width), np.dtype(anchors.exact_type))
+        for name, values in {**texts, "columns": anchors.columns or []}.items():
+            if any(values):
+                array = np.array([value or "" for value in values], "<U")
+                with archive.open(_member(name), "w", force_zip64=True) as stream:
+                    write_npy(stream, [array], array.shape, array.dtype)
+    return path
+
+
+def _member(name: str) -> zipfile.ZipInfo:
+    member = zipfile.ZipInfo(f"{name}.npy")
+    member.create_system = 3  # The default depends on the platform.
+    return member
+
+
+def _matrix(pieces: Iterable[NDArray[Any]], shape: tuple[int, int], dtype: str) -> Matrix:
+    if shape[0] * shape[1] > 8 * BLOCK_VALUES:
+        return FileMatrix.from_blocks(pieces, shape[1], np.dtype(dtype))
+    return np.concatenate([np.empty((0, shape[1]), dtype), *pieces])
+
+
+def _joined_features(
+    parts: Sequence[tuple[str, FeatureAnchors]], source: str, tag: str | None = None
+) -> FeatureAnchors:
+    sets = [part for _, part in parts]
+    model = next((part for part in sets if part.columns), sets[0])
+    orders = [column_order(part, model) for part in sets]
+    pieces = (block[:, order] for part, order in zip(sets, orders, strict=True) for block in part.stored())
+    return FeatureAnchors(
+        _matrix(pieces, (sum(map(len, sets)), model.width), max(part.exact_type for part in sets)),
+        source,
+        ids=[prefix + name for prefix, part in parts for name in part.ids],
+        tags=[own or tag for part in sets for own in part.tags],
+        labels=[label for part in sets for label in part.labels],
+        tasks=[task for part in sets for task in part.tasks],
+        columns=model.columns,
+        partly_named=bool(model.columns) and any(part.partly_named or not part.columns for part in sets),
+    )
