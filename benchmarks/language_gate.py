@@ -45,9 +45,10 @@ for budget in args.budgets:
         raise SystemExit(
             f"Budget {budget}: the stock loop keeps {expected}, with {kl} at {anchor}: {run.text}"
         )
+    gate_ratio, process_ratio = stock.json["seconds"] / seconds, stock.seconds / run.seconds
     print(
-        f"caba, budget {budget:<8g}{step:6g}{worst:10.4f}{seconds:8.1f}{stock.json['seconds'] / seconds:7.1f}×"
-        f"{run.seconds:11.1f}{stock.seconds / run.seconds:7.1f}×{run.megabytes:9.0f}",
+        f"caba, budget {budget:<8g}{step:6g}{worst:10.4f}{seconds:8.1f}{gate_ratio:7.1f}×"
+        f"{run.seconds:11.1f}{process_ratio:7.1f}×{run.megabytes:9.0f}",
         flush=True,
     )
 

@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -21,7 +20,7 @@ def test_an_accept_is_readable_and_exits_0(cli, heads):
         "retention key",
     ):
         assert part in run.out
-    assert sorted(os.listdir(heads.out)) == ["model.npz", "receipt.json"]
+    assert sorted(path.name for path in heads.out.iterdir()) == ["model.npz", "receipt.json"]
 
 
 def test_a_rejection_exits_3_writes_no_model_and_suggests_a_grid_that_works(cli, heads):
@@ -29,7 +28,7 @@ def test_a_rejection_exits_3_writes_no_model_and_suggests_a_grid_that_works(cli,
 
     assert run.status == 3
     assert run.json.items() >= {"verdict": "reject", "step": 0, "budget": 0.0002, "model": None}.items()
-    assert os.listdir(heads.out) == ["receipt.json"]
+    assert sorted(path.name for path in heads.out.iterdir()) == ["receipt.json"]
     grid = run.json["reason"].split("--grid ")[1].split()[0]
     assert cli(*heads.gate, "--budget", 0.0002, "--grid", grid).status == 0
 
@@ -41,7 +40,12 @@ def test_json_has_the_fields_of_python(cli, heads):
     for name in ("verdict", "reason", "step", "worst_kl", "worst_anchor", "budget"):
         assert gate[name] == getattr(result, name)
     assert gate["seconds"] > 0
-    assert gate["trace"][0] == {"step": 1, "anchor": drift["worst_anchor"], "kl": drift["worst_kl"]}
+    assert gate["trace"][0] == {
+        "step": 1,
+        "anchor": drift["worst_anchor"],
+        "kl": drift["worst_kl"],
+        "reference": None,
+    }
     assert 0 < drift["mean_kl"] < drift["worst_kl"]
 
 
@@ -63,27 +67,39 @@ def cut(path):
 
 FAULTS = {
     "another shape": (lambda h: np.savez(h.candidate, weight=np.ones((5, 6)), bias=np.ones(5)), "(5, 6)"),
-    "transposed": (lambda h: np.savez(h.current, weight=h.old["weight"].T, bias=h.old["bias"]), "classes × features"),
+    "transposed": (
+        lambda h: np.savez(h.current, weight=h.old["weight"].T, bias=h.old["bias"]),
+        "classes × features",
+    ),
     "no bias": (lambda h: np.savez(h.candidate, weight=h.new["weight"]), "'weight' and 'bias'"),
-    "NaN weight": (lambda h: np.savez(h.candidate, weight=h.new["weight"] * np.nan, bias=h.new["bias"]), "NaN"),
+    "NaN weight": (
+        lambda h: np.savez(h.candidate, weight=h.new["weight"] * np.nan, bias=h.new["bias"]),
+        "NaN",
+    ),
     "pickled": (lambda h: np.savez(h.candidate, weight=np.array([{}]), bias=h.new["bias"]), "candidate.npz"),
     "cut head": (lambda h: cut(h.candidate), "candidate.npz: not a whole"),
     "empty head": (lambda h: h.current.write_bytes(b""), "current.npz: not a whole"),
     "missing head": (lambda h: h.current.unlink(), "current.npz: cannot be read"),
     "narrow anchors": (lambda h: np.save(h.anchors, h.rows[:, :5]), "5 features"),
     "flat anchors": (lambda h: np.save(h.anchors, h.rows[0]), "shape (6,)"),
-    "NaN anchor": (lambda h: np.save(h.anchors, [*h.rows[:7], [0, 0, np.nan, 0, 0, 0]]), "anchor '7' has nan in feature 2"),
+    "NaN anchor": (
+        lambda h: np.save(h.anchors, [*h.rows[:7], [0, 0, np.nan, 0, 0, 0]]),
+        "anchor '7' has nan in feature 2",
+    ),
     "no anchors": (lambda h: np.save(h.anchors, h.rows[:0]), "no anchors"),
     "cut anchors": (lambda h: cut(h.anchors), "ends before its last row"),
     "empty anchors": (lambda h: h.anchors.write_bytes(b""), "anchors.npy: not a whole"),
     "out is a file": (lambda h: h.out.write_text("mine"), "this is a file"),
-    "out holds other things": (lambda h: h.out.mkdir() or (h.out / "notes.txt").write_text("mine"), "'notes.txt'"),
+    "out holds other things": (
+        lambda h: h.out.mkdir() or (h.out / "notes.txt").write_text("mine"),
+        "'notes.txt'",
+    ),
     "budget": (lambda h: h.gate.extend(["--budget", "nan"]), "budget"),
     "temperature": (lambda h: h.gate.extend(["--temperature", "0"]), "temperature"),
     "key": (lambda h: h.gate.extend(["--key", h.anchors]), "not a PEM key"),
     "usage": (lambda h: h.gate.extend(["--grid", "fine"]), "--grid"),
     "unknown kind": (lambda h: h.gate.__setitem__(2, h.anchors), "not a kind of model"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -1,5 +1,6 @@
 import itertools
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ def contents(folder):
 def test_the_same_two_models_may_be_gated_again_into_one_folder(cli, heads):
     assert cli(*heads.gate).status == 0
     assert cli(*heads.gate, "--budget", 1e-9).status == 3
-    assert os.listdir(heads.out) == ["receipt.json"]
+    assert sorted(path.name for path in heads.out.iterdir()) == ["receipt.json"]
 
 
 @pytest.mark.parametrize("change", ["other inputs", "its own model", "a note", "an edited model"])
@@ -38,11 +39,14 @@ def test_the_working_folder_is_never_replaced(cli, heads, monkeypatch):
     assert "working folder" in cli(*heads.gate).err
 
 
+@pytest.mark.parametrize("platform", [sys.platform, "one that cannot swap two folders"])
 @pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()])
-def test_a_failure_at_any_write_leaves_the_old_result_or_the_new(heads, tmp_path, monkeypatch, failure):
+def test_a_failure_at_any_write_leaves_the_old_result_or_the_new(
+    heads, tmp_path, monkeypatch, failure, platform
+):
     old = caba.gate(heads.current, heads.candidate, heads.anchors, out=heads.out)
     new = caba.gate(heads.current, heads.candidate, heads.anchors, budget=0.01)
-    entries, steps_found = sorted(os.listdir(tmp_path)), []
+    entries, steps_found = sorted(path.name for path in tmp_path.iterdir()), []
     for failing_call in itertools.count():
         calls = itertools.count()
 
@@ -55,6 +59,7 @@ def test_a_failure_at_any_write_leaves_the_old_result_or_the_new(heads, tmp_path
             return call
 
         with monkeypatch.context() as patch:
+            patch.setattr(sys, "platform", platform)
             for owner, name in ((Path, "write_bytes"), (Path, "rename"), (os, "fsync")):
                 patch.setattr(owner, name, failing(getattr(owner, name)))
             try:
@@ -63,5 +68,5 @@ def test_a_failure_at_any_write_leaves_the_old_result_or_the_new(heads, tmp_path
             except (caba.InputError, KeyboardInterrupt):
                 pass
         steps_found.append(caba.verify(heads.out).step)
-        assert sorted(os.listdir(tmp_path)) == entries
-    assert steps_found == [old.step] * 7 + [new.step]
+        assert sorted(path.name for path in tmp_path.iterdir()) == entries
+    assert steps_found == [old.step] * (5 if platform == "linux" else 7) + [new.step]

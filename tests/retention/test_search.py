@@ -7,7 +7,7 @@ from caba import InputError
 from caba._retention.contracts import WorstPosition
 from caba._retention.grid import grid_steps
 from caba._retention.scores import Peak, Scores
-from caba._retention.search import search, trace
+from caba._retention.search import search
 
 
 class TableProbe:
@@ -40,13 +40,12 @@ def curves(draw):
     return {step: [rng.choice(values, count, p=chances) for count in counts] for step in steps}, len(counts)
 
 
-@pytest.mark.parametrize("method", [search, trace])
 @given(curves(), st.integers(1, 8))
-def test_the_answer_is_that_of_exhaustive_search(method, drawn, batch):
+def test_the_answer_is_that_of_exhaustive_search(drawn, batch):
     table, count = drawn
     passing = [step for step, rows in table.items() if all(kl + 0.1 <= 1 for row in rows for kl in row)]
 
-    outcome = method(table, TableProbe(table, batch), WorstPosition(1.0, 0.1), count)
+    outcome = search(table, TableProbe(table, batch), WorstPosition(1.0, 0.1), count)
 
     assert outcome.step == max(passing, default=0)
     assert list(outcome.witnesses) == [step for step in table if step > outcome.step]

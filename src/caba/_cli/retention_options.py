@@ -8,8 +8,8 @@ import click
 
 from caba._cli.output import json_option
 
-MODELS_HELP = """CURRENT and CANDIDATE are two linear heads (.npz or .safetensors), or two causal language models:
-a hub name, a transformers folder or a PEFT adapter folder."""
+MODELS_HELP = """CURRENT and CANDIDATE are two linear heads (.npz or .safetensors), or two causal language
+models: a hub name, a transformers folder or a PEFT adapter folder."""
 
 _INPUTS = [
     click.argument("current"),

@@ -1,10 +1,21 @@
 """Folders that appear whole or not at all."""
 
 import os
+import shutil
+import sys
 import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+
+class Scratch:
+    """A temporary folder that lasts as long as this object."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="caba-"))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
 @contextmanager
@@ -24,20 +35,22 @@ def replacing(target: Path) -> Iterator[Path]:
         for path in new.rglob("*"):
             if path.is_file():
                 path.chmod(mode)
-            _sync(path)
-        _sync(new)
+            sync(path)
+        sync(new)
         try:
-            if target.exists():
-                target.rename(old)
-            new.rename(target)
+            if not (target.exists() and _exchanged(new, target)):
+                if target.exists():
+                    target.rename(old)
+                new.rename(target)
         except BaseException:
             if old.exists() and not target.exists():
                 old.rename(target)
             raise
-        _sync(target.parent)
+        sync(target.parent)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
+    """Make a file, or the names in a folder, durable."""
     if os.name == "nt" and path.is_dir():  # Windows cannot open a folder.
         return
     descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
@@ -45,3 +58,14 @@ def _sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _exchanged(first: Path, second: Path) -> bool:
+    """Swap two folders in one step, where the system can, so that neither name is ever missing."""
+    if sys.platform != "linux":
+        return False
+    import ctypes
+
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    working_folder, exchange = -100, 2
+    return bool(rename and rename(working_folder, bytes(first), working_folder, bytes(second), exchange) == 0)

@@ -2,11 +2,12 @@
 
 import os
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from caba._anchors.feature_files import read_features
 from caba._errors import InputError, import_extra
-from caba._models.linear.files import SUFFIXES
+from caba._models.linear.files import SUFFIXES, head_in
 from caba._models.linear.head import Head
 from caba._models.linear.update import open_heads
 from caba._models.update import Anchors, Settings, Update
@@ -26,7 +27,6 @@ def open_update(
     Raises:
         InputError: A model or the anchors cannot be used, or there are no anchors.
     """
-    current, candidate = _head_in_folder(current), _head_in_folder(candidate)
     if (kind := _kind(current)) != (other := _kind(candidate)):
         missing = [str(m) for m in (current, candidate) if _is_path(m) and not Path(m).exists()]
         cause = (
@@ -43,20 +43,30 @@ def open_update(
 
     texts = read_texts(anchors)
     _require_some(texts, allow_empty=allow_empty)
-    language = import_extra("caba._models.language.update", extra="llm", purpose="A language model")
-    update: Update = language.open_language_models(current, candidate, texts, settings)
+    update: Update = language_support("update").open_language_models(current, candidate, texts, settings)
     return update
+
+
+def is_head(model: Any) -> bool:
+    """Whether a model is a linear head, and not a language model.
+
+    Raises:
+        InputError: It is neither.
+    """
+    return _kind(model) == _HEAD
+
+
+def language_support(module: str) -> ModuleType:
+    """A module of the `language` package, which needs torch.
+
+    Raises:
+        InputError: The extra is not installed.
+    """
+    return import_extra(f"caba._models.language.{module}", extra="llm", purpose="A language model")
 
 
 def _is_path(model: object) -> bool:
     return isinstance(model, str | os.PathLike)
-
-
-def _head_in_folder(model: Any) -> Any:
-    """A gate's output folder stands for the head in it."""
-    if _is_path(model) and not Path(model, "config.json").exists():
-        return next((file for suffix in SUFFIXES if (file := Path(model, f"model{suffix}")).is_file()), model)
-    return model
 
 
 def _kind(model: Any) -> str:
@@ -67,7 +77,7 @@ def _kind(model: Any) -> str:
     if not _is_path(model):
         raise InputError(f"A {type(model).__name__} is not a kind of model that caba knows. {_SUPPORTED}")
     path = Path(model)
-    if path.suffix.lower() in SUFFIXES and not path.is_dir():
+    if head_in(path) or (path.suffix.lower() in SUFFIXES and not path.is_dir()):
         return _HEAD
     if path.is_file():
         raise InputError(f"{path}: not a kind of model that caba knows. {_SUPPORTED}")

@@ -1,19 +1,25 @@
 """What the verbs need to know about a pair of models and their anchors."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from caba._errors import InputError
 from caba._progress import Progress, silent
 from caba._retention.allowance import Rounding
-from caba._retention.seam import Layout, Policy, UpdatePath
+from caba._retention.scores import Indices
+from caba._retention.seam import Layout, Policy, Predictor, UpdatePath
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Choices that only some kinds of model use."""
+    """Choices that only some kinds of model use.
+
+    Attributes:
+        kept: A folder in which outputs are kept from one decision to the next.
+        kept_secret: The key that authenticates them.
+    """
 
     max_rank: int | None = None
     device: str | None = None
@@ -21,11 +27,33 @@ class Settings:
     chat_template: str | Path | None = None
     max_new_tokens: int = 64
     progress: Progress = silent
+    kept: Path | None = None
+    kept_secret: bytes = b""
 
     def __post_init__(self) -> None:
         for name, value in (("largest rank", self.max_rank), ("number of new tokens", self.max_new_tokens)):
             if value is not None and value < 1:
                 raise InputError(f"The {name} is {value}; give a whole number from 1.")
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A model whose files lie somewhere other than where users know it from.
+
+    Attributes:
+        base: Where an adapter's base is, whatever its configuration names.
+        address: What an adapter that ships on this model names as its base.
+        revision: And at which hub revision.
+    """
+
+    folder: Path
+    name: str
+    base: "Stored | None" = None
+    address: str = ""
+    revision: str | None = None
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
 
 
 @dataclass(frozen=True)
@@ -46,7 +74,7 @@ class Provenance:
         base: The model under an adapter.
         max_rank: The cap on an adapter's rank.
         tokens: A digest of the token ids and scored positions.
-        generated: How many anchors were given a reply by the current model.
+        replies: For each model that wrote replies to bare prompts, by digest, how many.
     """
 
     current: Identity
@@ -57,7 +85,7 @@ class Provenance:
     base: Identity | None = None
     max_rank: int | None = None
     tokens: str | None = None
-    generated: int = 0
+    replies: Mapping[str, int] = field(default_factory=dict)
 
 
 class Anchors(Protocol):
@@ -93,11 +121,25 @@ class Arithmetic(Protocol):
 
 
 @dataclass(frozen=True)
+class Comparator:
+    """A model that steps are compared with, and the rounding error of that comparison."""
+
+    predictor: Predictor
+    identity: Identity
+    rounding: Rounding
+
+
+@dataclass(frozen=True)
 class Update:
-    """Two loaded models, the path between them and the anchors to compare them on."""
+    """Two loaded models, the path between them and the anchors to compare them on.
+
+    Attributes:
+        reference: Loads a further model, ready to predict the given anchors.
+    """
 
     path: UpdatePath
     anchors: Anchors
     layout: Layout
     arithmetic: Arithmetic
     provenance: Callable[[], Provenance]
+    reference: Callable[[Any, Indices, Progress], Comparator]

@@ -1,7 +1,9 @@
 """Whether a receipt is whole and agrees with itself. This sees bytes and values only."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from pydantic import ValidationError
@@ -10,7 +12,7 @@ from pydantic_core import from_json
 from caba._errors import InputError, VerificationError, some
 from caba._files.manifest import manifest_digest
 from caba._receipts.signing import open_envelope, signed_by
-from caba._receipts.statement import FORMAT_VERSION, GateRecord, Statement, subjects_of
+from caba._receipts.statement import FORMAT_VERSION, ContractRecord, GateRecord, Statement, subjects_of
 from caba._retention.grid import grid_steps
 
 
@@ -69,6 +71,12 @@ def file_faults(record: GateRecord, found: Mapping[str, str]) -> list[str]:
     return [f"{fault}: {some(names)}" for fault, names in faults.items() if names]
 
 
+@lru_cache(maxsize=64)
+def _terms(contract: ContractRecord) -> tuple[list[float], str]:
+    # A store checks thousands of records under a few contracts.
+    return grid_steps(grid=contract.grid, min_step=contract.min_step), contract.digest_of_json()
+
+
 def _json(content: bytes, failure: type[Exception]) -> Any:
     try:
         return from_json(content)
@@ -77,34 +85,39 @@ def _json(content: bytes, failure: type[Exception]) -> Any:
 
 
 def _contradictions(statement: Statement) -> Iterator[str]:
-    record = statement.predicate
-    contract, measured, allowance = record.contract, record.measurement, record.arithmetic.allowance
-    accepted = record.verdict == "accept"
-    if statement.subject != subjects_of(record):
+    if statement.subject != subjects_of(statement.predicate):
         yield "its subject is not what it shipped"
-    if record.contract_digest != contract.digest_of_json():
-        yield "the contract does not match its digest"
-    for role, model in record.models:
-        if model and model.digest != manifest_digest(model.files):
-            yield f"the {role} model's files do not match its digest"
-    if not accepted == (record.step > 0) == (record.models.shipped is not None):
-        yield f"the verdict is {record.verdict}, which its step or shipped model denies"
-    if accepted and measured.step != record.step:
-        yield "the step kept is not the one measured"
-    if accepted and not record.anchors.count and not contract.allow_empty_anchors:
-        yield "it accepts on no anchors"
-    if (
-        accepted
-        and record.anchors.count
-        and not (allowance >= 0 and measured.worst_kl + allowance <= contract.budget)
-    ):
-        yield "the worst KL does not fit the budget"
-    try:
-        steps = grid_steps(grid=contract.grid, min_step=contract.min_step)
-    except InputError:
-        steps = []
-    refuted = [witness.step for witness in record.witnesses if not witness.kl + allowance <= contract.budget]
-    if record.step not in [0, *steps] or sorted([*refuted, *record.unchanged_steps]) != sorted(
-        s for s in steps if s > record.step
-    ):
-        yield "its witnesses do not refute exactly the larger steps of its grid"
+    yield from record_contradictions(statement.predicate)
+
+
+def record_contradictions(record: GateRecord) -> Iterator[str]:
+    """The ways in which a decision's figures do not bear out its verdict."""
+    contract, measured = record.contract, record.measurement
+    limits = {None: (contract.budget, record.arithmetic.allowance)} | {
+        r.name: (r.budget, r.allowance) for r in record.references
+    }
+
+    def fits(kl: float, reference: str | None) -> bool:
+        budget, allowance = limits.get(reference, (math.inf, 0))
+        return allowance >= 0 and kl + allowance <= budget
+
+    accepted, count = record.verdict == "accept", record.anchors.count
+    worst = [(measured.worst_kl, None), *((r.worst_kl, r.name) for r in record.references)]
+    steps, digest = _terms(contract)
+    passed_over = [w.step for w in record.witnesses if not fits(w.kl, w.reference)] + record.unchanged_steps
+    faults = {
+        "the contract does not match its digest": record.contract_digest != digest,
+        "a model's files do not match its digest": any(
+            m and m.digest != manifest_digest(m.files) for _, m in record.models
+        ),
+        "its step or shipped model denies its verdict": not accepted
+        == (record.step > 0)
+        == bool(record.models.shipped),
+        "the step kept is not the one measured": accepted
+        and (measured.step != record.step or record.step not in steps),
+        "it accepts on no anchors": accepted and not count and not contract.allow_empty_anchors,
+        "the worst KL does not fit the budget": accepted and count and not all(fits(*pair) for pair in worst),
+        "its witnesses do not refute exactly the larger steps": sorted(passed_over)
+        != sorted(s for s in steps if s > record.step),
+    }
+    return (fault for fault, found in faults.items() if found)

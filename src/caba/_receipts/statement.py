@@ -10,6 +10,8 @@ from typing import Annotated, Any, Final, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, WithJsonSchema
 
+from caba._retention.grid import FINEST_GRID
+
 FORMAT_VERSION: Final = 1
 STATEMENT_TYPE: Final = "https://in-toto.io/Statement/v1"
 GATE_PREDICATE: Final = "urn:caba:gate"
@@ -24,6 +26,7 @@ class Record(BaseModel):
 
     model_config = ConfigDict(
         frozen=True,
+        defer_build=True,
         extra="forbid",
         ser_json_inf_nan="strings",
         serialize_by_alias=True,
@@ -67,7 +70,7 @@ class ContractRecord(Record):
     budget: Annotated[float, Field(ge=0, allow_inf_nan=False)]
     temperature: Annotated[float, Field(gt=0)]
     path: Literal["weights", "adapter-updates"]
-    grid: Step
+    grid: Annotated[float, Field(ge=FINEST_GRID, le=1)]
     min_step: Step
     max_rank: int | None
     allow_empty_anchors: bool
@@ -82,8 +85,8 @@ class AnchorSet(Record):
     """Scored positions over all anchors."""
     tokens_digest: Sha256 | None
     """Covers the token ids and scored positions, and so the tokenizer, the template and generated replies."""
-    generated_replies: int
-    """Anchors whose reply the current model wrote."""
+    generated_replies: dict[str, int]
+    """For each model that wrote replies to bare prompts, by digest, how many."""
     queries: int
     """Steps that this decision tried on the set."""
     earlier_queries: int | None
@@ -98,6 +101,20 @@ class Finding(Record):
     position: int
     """Counted from 0 among the anchor's scored positions."""
     kl: Nats
+    reference: str | None = None
+    """The reference that it is measured from; null for the current model."""
+
+
+class ReferenceRecord(Record):
+    """Drift from a pinned older model, on its own anchors, at the step measured."""
+
+    name: str
+    digest: Sha256
+    anchors: int
+    budget: float
+    allowance: Nats
+    worst_kl: Nats
+    worst_anchor: str | None
 
 
 class Measurement(Record):
@@ -133,6 +150,7 @@ class GateRecord(Record):
     contract_digest: Sha256
     anchors: AnchorSet
     measurement: Measurement
+    references: list[ReferenceRecord]
     witnesses: list[Finding]
     """For each step above the one kept, a position that refutes it."""
     unchanged_steps: list[Step]

@@ -8,7 +8,7 @@ import numpy as np
 from caba._progress import Progress
 from caba._retention.divergence import Array, forward_kl, softmax
 from caba._retention.scores import Indices, Peak, Scores
-from caba._retention.seam import Layout, Policy
+from caba._retention.seam import Layout, Policy, Predictor
 
 
 @dataclass(frozen=True)
@@ -25,30 +25,33 @@ class DriftProbe:
 
     def __init__(
         self,
-        current: Policy,
+        current: Predictor,
         policy_at: Callable[[float], Policy | None],
         layout: Layout,
         *,
         temperature: float,
         progress: Progress,
     ) -> None:
-        self._current = current
+        self._current = self._unmoved = current
         self._policy_at = policy_at
         self._layout = layout
         self._temperature = temperature
         self._progress = progress
         self._held: dict[float, Policy | None] = {}
 
-    def moves(self, step: float) -> bool:
-        """Whether the step changes any weight."""
+    def policy(self, step: float) -> Policy | None:
+        """What would ship at the step, or None if it changes no weight."""
         if step not in self._held:
             self._held = {step: self._policy_at(step)}
-        return self._held[step] is not None
+        return self._held[step]
 
-    def policy(self, step: float) -> Policy:
-        """What would ship at the step."""
-        self.moves(step)
-        return self._held[step] or self._current
+    def against(self, reference: Predictor) -> "DriftProbe":
+        """A probe of the same policies, measured from another model."""
+        probe = DriftProbe(
+            reference, self.policy, self._layout, temperature=self._temperature, progress=self._progress
+        )
+        probe._unmoved = self._unmoved
+        return probe
 
     def __call__(self, step: float, anchors: Indices) -> Iterator[Scores]:
         done = 0
@@ -61,7 +64,7 @@ class DriftProbe:
 
     def revisit(self, step: float, peak: Peak) -> Peak:
         self._progress(f"Step {step:g}", 0, 1)
-        logits = (p.predict_at(peak.anchor, peak.position) for p in (self._current, self.policy(step)))
+        logits = (p.predict_at(peak.anchor, peak.position) for p in (self._current, self._at(step)))
         (kl,), _ = forward_kl(*map(self._served, logits))
         return Peak(peak.anchor, peak.position, float(kl))
 
@@ -82,8 +85,11 @@ class DriftProbe:
         return shifts
 
     def _logits(self, step: float, anchors: Indices) -> Iterator[tuple[Array, Array]]:
-        pairs = zip(self._current.predict(anchors), self.policy(step).predict(anchors), strict=True)
+        pairs = zip(self._current.predict(anchors), self._at(step).predict(anchors), strict=True)
         return ((self._served(before), self._served(after)) for before, after in pairs)
+
+    def _at(self, step: float) -> Predictor:
+        return self.policy(step) or self._unmoved
 
     def _served(self, logits: Array) -> Array:
         return logits if self._temperature == 1 else logits / self._temperature

@@ -53,9 +53,15 @@ class Scores:
             np.concatenate([part.flipped for part in parts])[by_position],
         )
 
+    def select(self, wanted: NDArray[np.bool_]) -> "Scores":
+        """The scores of some of the anchors."""
+        positions = np.repeat(wanted, self.counts)
+        return Scores(self.anchors[wanted], self.counts[wanted], self.kl[positions], self.flipped[positions])
+
     @cached_property
     def _starts(self) -> Indices:
-        return self.counts.cumsum() - self.counts
+        starts: Indices = self.counts.cumsum() - self.counts
+        return starts
 
     @cached_property
     def by_anchor(self) -> NDArray[np.float64]:
@@ -73,7 +79,7 @@ class Scores:
             rows = rows[~(severity < np.partition(severity, -most)[-most])]
         if len(rows) > 1:
             rows = rows[np.lexsort((-severity[rows], ~np.isnan(severity[rows])))][:most]
-        return [self._peak(row) for row in rows]
+        return [self._peak(row) for row in rows.tolist()]
 
     def _peak(self, row: int) -> Peak:
         own = self.kl[self._starts[row] :][: self.counts[row]]

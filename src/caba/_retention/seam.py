@@ -8,17 +8,21 @@ from caba._retention.divergence import Array
 from caba._retention.scores import Indices
 
 
-class Policy(Protocol):
+class Predictor(Protocol):
     """One model, bound to the anchors."""
 
     def predict(self, anchors: Indices) -> Iterator[Array]:
         """Logits of shape (positions, choices), in bounded chunks, anchor after anchor.
 
-        The policies of one path cut their chunks at the same places.
+        Models bound to one layout cut their chunks at the same places.
         """
 
     def predict_at(self, anchor: int, position: int) -> Array:
         """The logits of one scored position, of shape (1, choices), as cheaply as they can be had."""
+
+
+class Policy(Predictor, Protocol):
+    """A model that could ship."""
 
     def save(self, folder: Path) -> None:
         """Write files whose default load gives exactly the model that `predict` evaluates."""

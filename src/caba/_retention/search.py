@@ -20,7 +20,7 @@ _MOST_SUSPECTS = 12
 class Probe(Protocol):
     """All that the search sees of the models."""
 
-    def __call__(self, step: float, anchors: Indices) -> Iterator[Scores]:
+    def __call__(self, step: float, anchors: Indices, /) -> Iterator[Scores]:
         """Score the anchors at a step, in their order, one batch at a time and only when asked."""
 
     def revisit(self, step: float, peak: Peak) -> Peak:
@@ -35,7 +35,7 @@ class Outcome:
         step: The step kept, or 0.
         scores: Every anchor's scores at that step, or None.
         witnesses: For each larger step, an anchor that refutes it.
-        curve: For each step, its worst anchor; filled by `trace` alone.
+        curve: For each step, its worst anchor, if the caller has traced them.
     """
 
     step: float = 0.0
@@ -67,20 +67,6 @@ def search(steps: Iterable[float], probe: Probe, contract: Contract, count: int)
         outcome.witnesses[step] = witness
         worst = [peak.anchor for peak in seen[-1].peaks(_SUSPECTS_FROM_A_BATCH)]
         suspects = list(dict.fromkeys([*worst, *suspects]))[:_MOST_SUSPECTS]
-    return outcome
-
-
-def trace(steps: Iterable[float], probe: Probe, contract: Contract, count: int) -> Outcome:
-    """The same answer as `search`, with every anchor scored at every step."""
-    outcome = Outcome()
-    for step in steps:
-        scores = measure(step, probe, count)
-        outcome.curve.update((step, peak) for peak in scores.peaks(1))
-        if outcome.scores is None:
-            if count and (witness := contract.refute([scores])):
-                outcome.witnesses[step] = witness
-            else:
-                outcome.step, outcome.scores = step, scores
     return outcome
 
 

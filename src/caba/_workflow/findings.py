@@ -66,7 +66,7 @@ class Drift:
 def describe(scores: Scores, step: float, probe: DriftProbe, update: Update) -> Drift | None:
     """Summarise a step's scores; None if the worst anchor fails the check that voids them."""
     peaks, layout, anchors = scores.peaks(WORST_SHOWN), update.layout, update.anchors
-    if peaks and not update.arithmetic.confirm(probe.policy(step), peaks[0].anchor):
+    if peaks and not update.arithmetic.confirm(probe.policy(step) or update.path.current, peaks[0].anchor):
         return None
     worst = tuple(
         AnchorDrift(

@@ -19,11 +19,12 @@ from caba._workflow.retention import Decision, Terms, decide, reason
 
 @dataclass(frozen=True)
 class Witness:
-    """One anchor's KL at one step."""
+    """One anchor's KL at one step, from the current model or from the named reference."""
 
     step: float
     anchor: str
     kl: float
+    reference: str | None = None
 
 
 @dataclass(frozen=True)
@@ -154,7 +155,7 @@ def gate(
     _check_folder(out, None)
     update = open_update(current, candidate, anchors, settings, allow_empty=allow_empty_anchors)
     _check_folder(out, update)
-    result = _result(decide(update, terms, progress), update, terms)
+    result = gate_result(decide(update, terms, progress), update, terms)
     if out is not None:
         result._write(Path(out), signing_key)
     return result
@@ -173,16 +174,18 @@ def _check_folder(out: str | os.PathLike[str] | None, update: Update | None) -> 
     if out is not None:
         from caba._workflow.gate_output import require_replaceable
 
-        require_replaceable(Path(out), update and update.provenance())
+        require_replaceable(Path(out), update.provenance() if update else None)
 
 
-def _result(decision: Decision, update: Update, terms: Terms) -> GateResult:
+def gate_result(decision: Decision, update: Update, terms: Terms) -> GateResult:
+    """A decision in the user's terms."""
     outcome, drift = decision.outcome, decision.drift
 
-    def named(peaks: dict[float, Peak]) -> tuple[Witness, ...]:
-        return tuple(Witness(step, update.anchors.id(peak.anchor), peak.kl) for step, peak in peaks.items())
+    def named(peaks: dict[float, Peak], sources: dict[float, str]) -> tuple[Witness, ...]:
+        return tuple(Witness(s, update.anchors.id(p.anchor), p.kl, sources.get(s)) for s, p in peaks.items())
 
-    at_one = outcome.witnesses.get(1.0)
+    at_one = outcome.curve.get(1.0) or (None if 1.0 in decision.refuted_by else outcome.witnesses.get(1.0))
+    shows_whole = outcome.step in {0, 1}
     return GateResult(
         verdict="accept" if outcome.step else "reject",
         reason=reason(decision, update, terms),
@@ -192,11 +195,11 @@ def _result(decision: Decision, update: Update, terms: Terms) -> GateResult:
         budget=terms.budget,
         allowance=decision.allowance,
         seconds=drift.seconds,
-        candidate_kl=at_one.kl if at_one else drift.worst_kl,
-        candidate_kl_exact=terms.trace or outcome.step in {0, 1} or drift.anchors <= 1,
+        candidate_kl=drift.worst_kl if shows_whole else at_one.kl if at_one else 0.0,
+        candidate_kl_exact=shows_whole or terms.trace,
         drift=drift,
-        witnesses=named(outcome.witnesses),
-        trace=named(outcome.curve) if terms.trace else None,
+        witnesses=named(outcome.witnesses, decision.refuted_by),
+        trace=named(outcome.curve, {}) if terms.trace else None,
         _evidence=(decision, update, terms),
         _created=datetime.now(UTC),
     )

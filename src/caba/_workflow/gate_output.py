@@ -69,7 +69,7 @@ def write_output(
             if decision.policy:
                 decision.policy.save(folder)
             record = gate_record(
-                decision, update, terms, folder=folder, created=created, signer=key and key.public
+                decision, update, terms, folder=folder, created=created, signer=key.public if key else None
             )
             statement = statement_bytes(record)
             (folder / RECEIPT_NAME).write_bytes(key.envelope(statement) if key else statement)

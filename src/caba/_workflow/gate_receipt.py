@@ -1,5 +1,6 @@
 """Writing down a gate's decision."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
 from importlib.metadata import version
@@ -19,16 +20,30 @@ LIMITS = [
 
 
 def gate_record(
-    decision: Decision, update: Update, terms: Terms, *, folder: Path, created: datetime, signer: str | None
+    decision: Decision,
+    update: Update,
+    terms: Terms,
+    *,
+    folder: Path,
+    created: datetime,
+    signer: str | None,
+    earlier_queries: int | None = None,
+    limits: Sequence[str] = LIMITS,
 ) -> form.GateRecord:
     """The record of a decision whose model, if it has one, is in `folder`."""
     origin, outcome, drift = update.provenance(), decision.outcome, decision.drift
     shipped = Identity("shipped", manifest(folder, files_beside_receipt(folder))) if decision.policy else None
     rounding = update.arithmetic.rounding
 
-    def findings(peaks: dict[float, Peak]) -> list[form.Finding]:
+    def findings(peaks: dict[float, Peak], sources: dict[float, str]) -> list[form.Finding]:
         return [
-            form.Finding(step=step, anchor=update.anchors.id(peak.anchor), position=peak.position, kl=peak.kl)
+            form.Finding(
+                step=step,
+                anchor=update.anchors.id(peak.anchor),
+                position=peak.position,
+                kl=peak.kl,
+                reference=sources.get(step),
+            )
             for step, peak in peaks.items()
         ]
 
@@ -52,8 +67,8 @@ def gate_record(
         models=form.Models(
             current=_model(origin.current),
             candidate=_model(origin.candidate),
-            base=origin.base and _model(origin.base),
-            shipped=shipped and _model(shipped),
+            base=_model(origin.base) if origin.base else None,
+            shipped=_model(shipped) if shipped else None,
         ),
         contract=contract,
         contract_digest=contract.digest_of_json(),
@@ -62,9 +77,9 @@ def gate_record(
             count=drift.anchors,
             positions=drift.positions,
             tokens_digest=origin.tokens,
-            generated_replies=origin.generated,
+            generated_replies=dict(origin.replies),
             queries=len({*outcome.witnesses, *outcome.curve, outcome.step or 1.0}),
-            earlier_queries=None,
+            earlier_queries=earlier_queries,
         ),
         measurement=form.Measurement(
             step=outcome.step or 1.0,
@@ -74,9 +89,21 @@ def gate_record(
             flips=drift.flips,
             scores_digest=decision.scores.digest(),
         ),
-        witnesses=findings(outcome.witnesses),
+        references=[
+            form.ReferenceRecord(
+                name=reference.name,
+                digest=manifest_digest(reference.identity.files),
+                anchors=reference.anchors,
+                budget=reference.budget,
+                allowance=reference.allowance,
+                worst_kl=reference.worst_kl,
+                worst_anchor=reference.worst_anchor,
+            )
+            for reference in decision.references
+        ],
+        witnesses=findings(outcome.witnesses, decision.refuted_by),
         unchanged_steps=decision.unchanged,
-        trace=findings(outcome.curve) if terms.trace else None,
+        trace=findings(outcome.curve, {}) if terms.trace else None,
         arithmetic=form.ArithmeticRecord(
             precision=rounding.precision,
             device=origin.device,
@@ -84,7 +111,7 @@ def gate_record(
             allowance_is="proved" if rounding.proved else "measured",
         ),
         libraries={name: _version(name) for name in ("caba", *origin.libraries)},
-        limits=LIMITS,
+        limits=list(limits),
         signer=signer,
     )
 

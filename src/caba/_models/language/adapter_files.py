@@ -68,7 +68,8 @@ def read_adapter(source: Source, base: Source, base_type: torch.dtype) -> Adapte
         refused = [f"peft_type={config.get('peft_type')}"]
     if refused:
         raise InputError(
-            f"{source.name}: caba cannot scale an adapter with {some(refused, 6)} exactly. It handles LoRA, rsLoRA "
+            f"{source.name}: caba cannot scale an adapter with {some(refused, 6)} exactly. It handles "
+            "LoRA, rsLoRA "
             "and DoRA on causal models. Merge the adapter into its base, and gate the full checkpoint."
         )
     with blaming(f"{source.name}/{ADAPTER_WEIGHTS}", "Save or copy the adapter again."):
@@ -90,20 +91,26 @@ def common_base(current: Source, candidate: Source) -> Source:
     Raises:
         InputError: The base cannot be found, or the candidate is known to belong to another.
     """
-    base = _declared_base(current, offline=False) if current.is_adapter else current
+    base = declared_base(current) if current.is_adapter else current
     theirs = None
     # A base that only the training machine had cannot be compared; what ships names ours.
     with suppress(InputError):
-        theirs = _declared_base(candidate, offline=True)
+        theirs = declared_base(candidate, offline=True)
     if theirs is not None and not same_weights(base, theirs):
         raise InputError(
-            f"{candidate.name}: this adapter's base is {theirs.name}, whose weights are not those of {base.name}. "
+            f"{candidate.name}: this adapter's base is {theirs.name}, whose weights are not those of "
+            f"{base.name}. "
             f"Gate it against its own base, or correct base_model_name_or_path in its {ADAPTER_CONFIG}."
         )
     return base
 
 
-def _declared_base(adapter: Source, *, offline: bool) -> Source:
+def declared_base(adapter: Source, *, offline: bool = False) -> Source:
+    """The checkpoint that an adapter belongs on.
+
+    Raises:
+        InputError: It names none that can be loaded.
+    """
     if adapter.base is not None:
         return adapter.base
     config = adapter.settings(ADAPTER_CONFIG)

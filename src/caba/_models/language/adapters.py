@@ -13,9 +13,15 @@ import torch
 from torch import Tensor
 
 from caba._errors import InputError, some
-from caba._models.language.adapter_files import Adapter, common_base, read_adapter
+from caba._models.language.adapter_files import Adapter, common_base, declared_base, read_adapter
 from caba._models.language.engine import Engine, Weights
-from caba._models.language.loading import load_in_float32, require_finite, same_values, storage_type
+from caba._models.language.loading import (
+    load_in_float32,
+    require_finite,
+    same_values,
+    same_weights,
+    storage_type,
+)
 from caba._models.language.low_rank import LowRank, blend, is_transposed, stored_tensors
 from caba._models.language.mount import Change, Mount
 from caba._models.language.sources import Source
@@ -69,6 +75,12 @@ class AdapterPath:
             if step == 1 and all(update.rank <= self.max_rank for update in self._whole.low_rank.values()):
                 return self.candidate
             return _Adapted(self, self._adapter_at(step, dense))
+
+    def sibling(self, source: Source) -> Weights | None:
+        """Another model as weights for this network, if it is the base or an adapter on it."""
+        if not same_weights(self.base, declared_base(source) if source.is_adapter else source):
+            return None
+        return _Adapted(self, read_adapter(source, self.base, self._base_type) if source.is_adapter else None)
 
     def _adapter_at(self, step: float, dense: dict[str, Tensor]) -> Adapter:
         config, mount = self._config, self.mount
@@ -135,7 +147,8 @@ class AdapterPath:
             )
         if config.get("use_dora") and (config.get("lora_bias") or set(self._ranks) & set(self._dense_names)):
             raise InputError(
-                f"{self._new.name}: DoRA cannot be blended exactly with lora_bias, or on a weight that an adapter "
+                f"{self._new.name}: DoRA cannot be blended exactly with lora_bias, or on a weight that an "
+                "adapter "
                 "also replaces. Merge the adapters into their base, and gate the full checkpoints."
             )
         return config

@@ -24,8 +24,8 @@ from caba._models.language.sources import Source
 # Training tools rewrite these, and they do not change what a forward pass computes.
 _HARMLESS = {
     "_name_or_path", "architectures", "bos_token_id", "dtype", "eos_token_id", "gradient_checkpointing",
-    "initializer_range", "output_router_logits", "pad_token_id", "router_aux_loss_coef", "tie_word_embeddings",
-    "transformers_version", "use_cache",
+    "initializer_range", "output_router_logits", "pad_token_id", "router_aux_loss_coef",
+    "tie_word_embeddings", "transformers_version", "use_cache",
 }  # fmt: skip
 
 
@@ -70,6 +70,9 @@ class CheckpointPath:
         moves = any(not same_values(self._start[name], self._value(name, step)) for name in self._changed)
         return _Step(self, step) if moves else None
 
+    def sibling(self, source: Source) -> None:
+        """Another checkpoint needs a network of its own."""
+
     def wear(self, step: float) -> None:
         """Put a step's weights in the network."""
         head = self.engine.model.get_output_embeddings()
@@ -99,7 +102,8 @@ class CheckpointPath:
         config.save_pretrained(folder)
 
     def _value(self, name: str, step: float) -> Tensor:
-        start, end = self._start[name], self._end[name]
+        start: Tensor = self._start[name]
+        end: Tensor = self._end[name]
         if step == 0:
             return start
         if step == 1 or not end.is_floating_point():

@@ -145,7 +145,8 @@ class _Conversation:
                 dropped.append(part)
         if dropped:
             raise InputError(
-                f"{self.anchor.place}: the chat template drops this anchor's {some(dict.fromkeys(dropped), 4)}, "
+                f"{self.anchor.place}: the chat template drops this anchor's "
+                f"{some(dict.fromkeys(dropped), 4)}, "
                 f"so the gate would not protect them. {_TEMPLATE_FIX}"
             )
 

@@ -73,6 +73,11 @@ class Engine:
         """Whether sequences in one batch are known not to disturb each other."""
         return self._shortcuts.pack > 0
 
+    @property
+    def splits(self) -> bool:
+        """Whether features are hidden states, which are small, and not whole logits."""
+        return self._shortcuts.tail is not None
+
     def wear(self, weights: Weights | None) -> None:
         """Put a policy's weights in the network; None says that something else has changed it."""
         if weights is not self._wearing:
@@ -86,13 +91,16 @@ class Engine:
         """The context in which the network runs."""
         return float32_arithmetic(self.device, tuned=self._shortcuts.tuned)
 
-    def choose_shortcuts(self, vocabulary: Sequence[int], *, pack: int, name: str) -> None:
+    def choose_shortcuts(self, vocabulary: Sequence[int], *, pack: int, name: str) -> bool:
         """Keep the fastest shortcuts that agree with the model, for rows of up to `pack` tokens.
+
+        Returns:
+            Whether that is all of them.
 
         Raises:
             InputError: The model's own forward pass fails.
         """
-        pack = int(max(8, min(pack, self.steady_length)))
+        pack = self._steady(pack)
         # The checked half ends a full row, so whatever depends on a token's place in the row shows.
         tokens = np.random.default_rng(0).choice(vocabulary, (2, pack // 2))
         scored = np.linspace(0, pack // 2 - 2, min(_CHECKED_POSITIONS, pack // 2 - 1)).astype(np.intp)
@@ -107,24 +115,29 @@ class Engine:
             (False, 0, False),
         ):
             try:
-                with float32_arithmetic(self.device, tuned=True):
-                    tail = find_tail(self.model, self._ids(tokens[0, :1])) if split else None
-                self._shortcuts = _Shortcuts(True, tail, packing, by_sequence)
+                self._shortcuts = _Shortcuts(
+                    True, self._tail(tokens[0, 0]) if split else None, packing, by_sequence
+                )
                 features = self.features([filler, checked] if packing else [checked])[-1]
-                noise = _disagreement(own, self.readout()(features))
+                noise = disagreement(own, self.readout()(features))
             except Exception:  # noqa: BLE001, S112 - However a shortcut fails, it gives way.
                 continue
             if noise <= NOISE_FLOOR:
                 self.noise = max(NOISE_FLOOR, 10 * noise)
-                return
+                return by_sequence
         self._shortcuts = _Shortcuts()
+        return False
+
+    def take_all_shortcuts(self, token: int, *, pack: int, noise: float) -> None:
+        """Take them on the strength of an earlier check. `token` is any ordinary one."""
+        self._shortcuts, self.noise = _Shortcuts(True, self._tail(token), self._steady(pack), True), noise
 
     def confirm(self, passage: Passage, logits: Tensor) -> bool:
         """Compare a passage's first logits with the model's own; if they differ, drop every shortcut."""
         logits = logits[: min(_CHECKED_POSITIONS, len(passage.scored))]
         if (
             not self._shortcuts.tuned
-            or _disagreement(self._own_logits(passage, len(logits)), logits) <= self.noise
+            or disagreement(self._own_logits(passage, len(logits)), logits) <= self.noise
         ):
             return True
         self._shortcuts = _Shortcuts()
@@ -153,10 +166,11 @@ class Engine:
         tail = self._shortcuts.tail
         if tail is None:
             return lambda logits: logits
-        head = frozen_head(self.model)
+        # Nothing here refers to the engine, so that a reference's network can be let go.
+        head, device, tuned = frozen_head(self.model), self.device, self._shortcuts.tuned
 
         def read(features: Tensor) -> Tensor:
-            with self.arithmetic():
+            with float32_arithmetic(device, tuned=tuned):
                 return tail(head(features[None])[0]).float()
 
         return read
@@ -179,6 +193,13 @@ class Engine:
             room -= needed
         if group:
             yield group
+
+    def _steady(self, pack: int) -> int:
+        return int(max(8, min(pack, self.steady_length)))
+
+    def _tail(self, token: int) -> Callable[[Tensor], Tensor]:
+        with float32_arithmetic(self.device, tuned=True):
+            return find_tail(self.model, self._ids([token]))
 
     def _ids(self, tokens: Any) -> Tensor:
         return torch.as_tensor(tokens, dtype=torch.long, device=self.device)[None]
@@ -204,7 +225,7 @@ class Engine:
         return (logits if len(logits) < len(passage.tokens) else logits[scored]).float()
 
 
-def _disagreement(own: Tensor, fast: Tensor) -> float:
+def disagreement(own: Tensor, fast: Tensor) -> float:
     """The worst KL between two evaluations; infinite if their logits differ by more than rounding."""
     finite = own.isfinite()
     # KL alone would excuse a wrong shortcut on a model whose distributions are nearly flat.
@@ -212,5 +233,5 @@ def _disagreement(own: Tensor, fast: Tensor) -> float:
         return np.inf
     return max(
         float(forward_kl(*(t.double() for t in rows))[0].max())
-        for rows in zip(own.split(16), fast.split(16), strict=True)
+        for rows in zip(torch.split(own, 16), torch.split(fast, 16), strict=True)
     )

@@ -137,7 +137,7 @@ def require_finite(tensors: Mapping[str, torch.Tensor], source: Source) -> None:
 
 def same_weights(one: Source, other: Source) -> bool:
     """Whether two checkpoints load to the same values."""
-    if one.folder.resolve() == other.folder.resolve():
+    if one.folder.resolve() == other.folder.resolve() or one.identity().files == other.identity().files:
         return True
     left, right = (load_model(source, "auto").state_dict() for source in (one, other))
     return left.keys() == right.keys() and all(same_values(left[name], right[name]) for name in left)

@@ -146,7 +146,8 @@ class Mount:
             dense |= {f"{name}.{key}": value.clone() for key, value in module.state_dict().items()}
         if unknown := set(dense) - set(self.base):
             raise InputError(
-                f"{adapter.name}: {some(sorted(unknown))} lie in a saved module that also has LoRA. Merge it first."
+                f"{adapter.name}: {some(sorted(unknown))} lie in a saved module that also has LoRA. Merge "
+                "it first."
             )
         layers = {name: layer for name, (_, layer) in self.layers.items()}
         config = json.loads(json.dumps(self._wrapped.peft_config[ADAPTER].to_dict(), default=sorted))

@@ -1,5 +1,6 @@
 """The fastest matrix products on this machine that keep float32 accuracy."""
 
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,6 +14,10 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from caba._models.language.low_rank import read_low_rank
+
+# oneDNN keeps the code that it generates for each new row count, 2 MB a time, up to 1,024 by default.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "48")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "48")
 
 Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 _product: ContextVar[Product | None] = ContextVar("product", default=None)

@@ -27,8 +27,8 @@ def head_inputs(model: Any, run: Callable[[], object]) -> Tensor:
 
     with model.get_output_embeddings().register_forward_pre_hook(stop), suppress(_ReachedHead):
         run()
-    ((row,),) = caught
-    return row
+    (inputs,) = caught
+    return inputs.squeeze(0)
 
 
 def frozen_head(model: Any) -> nn.Module:

@@ -7,13 +7,11 @@ files gives it, it has a digest, and the caller's object is never changed.
 import json
 import os
 import re
-import shutil
-import tempfile
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +20,9 @@ import peft
 from huggingface_hub.errors import HFValidationError
 
 from caba._errors import InputError
+from caba._files.folders import Scratch
 from caba._files.manifest import RECEIPT_NAME, manifest
-from caba._models.update import Identity
+from caba._models.update import Identity, Stored
 
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
@@ -40,7 +39,7 @@ class Source:
         name: What the user called it.
         address: What stock libraries can load it by.
         revision: The hub revision that was asked for.
-        base: An in-memory adapter's own base.
+        base: Where an adapter's base is, whatever its configuration names.
         scratch: Keeps a temporary folder alive.
     """
 
@@ -55,8 +54,18 @@ class Source:
     def is_adapter(self) -> bool:
         return (self.folder / ADAPTER_CONFIG).is_file()
 
+    @property
+    def hub(self) -> tuple[str, str] | None:
+        """The repository and commit, if the folder is the hub's cached copy."""
+        fetched = self.folder.parent.name == "snapshots" and not Path(self.address).is_dir()
+        return (self.address, self.folder.name) if fetched else None
+
     def identity(self) -> Identity:
         """The digests of the files that decide how it behaves."""
+        return self._identity
+
+    @cached_property
+    def _identity(self) -> Identity:
         names = [
             path.name
             for path in self.folder.iterdir()
@@ -70,14 +79,6 @@ class Source:
         """One of its JSON files."""
         with blaming(f"{self.name}/{file}", "Save or copy the model again."):
             return dict(json.loads((self.folder / file).read_bytes()))
-
-
-class Scratch:
-    """A temporary folder that lasts as long as this object."""
-
-    def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="caba-"))
-        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
 @contextmanager
@@ -104,12 +105,12 @@ def locate_pair(current: Any, candidate: Any) -> tuple[Source, Source]:
         InputError: One is neither a model's folder nor on the hub.
     """
     if current is candidate:
-        return (both := _locate(current, "current")), both
-    new = _locate(candidate, "candidate")
+        return (both := locate_one(current, "current")), both
+    new = locate_one(candidate, "candidate")
     # PEFT wraps a base in place, so the base object stands for the model with the adapter off.
-    if new.base is not None and candidate.get_base_model() is current:
+    if isinstance(candidate, peft.PeftModel) and new.base and candidate.get_base_model() is current:
         return new.base, new
-    return _locate(current, "current"), new
+    return locate_one(current, "current"), new
 
 
 def locate_named(
@@ -169,7 +170,8 @@ def _checked(source: Source) -> Source:
         )
     if not weights or (source.is_adapter and ADAPTER_WEIGHTS not in weights):
         raise InputError(
-            f"{source.name}: its .safetensors weights are missing. caba does not load pickles (.bin), which can "
+            f"{source.name}: its .safetensors weights are missing. caba does not load pickles (.bin), "
+            "which can "
             "run code: load the model yourself and write it again with save_pretrained."
         )
     if source.is_adapter and any(name.startswith("model") for name in weights):
@@ -179,7 +181,13 @@ def _checked(source: Source) -> Source:
     return source
 
 
-def _locate(model: Any, role: str) -> Source:
+def locate_one(model: Any, role: str) -> Source:
+    """Find, fetch or save one model. `role` names it in messages if it has no name of its own."""
+    if isinstance(model, Stored):
+        base = locate_one(model.base, "base") if model.base else None
+        return _checked(
+            Source(model.name, model.address or str(model.folder), model.folder, model.revision, base)
+        )
     if isinstance(model, str | os.PathLike):
         return locate_named(model)
     if not isinstance(model, peft.PeftModel):
@@ -197,14 +205,14 @@ def _locate(model: Any, role: str) -> Source:
     active, scratch = model.active_adapters[0], Scratch()
     model.save_pretrained(scratch.path, selected_adapters=[active])
     folder = scratch.path if active == "default" else scratch.path / active
-    base = model.get_base_model()
+    wrapped = model.get_base_model()
     own = re.compile(r"\.(lora_\w+|modules_to_save|token_adapter)\.")
     state = {
         without_peft_wrapping(name): value
-        for name, value in base.state_dict().items()
+        for name, value in wrapped.state_dict().items()
         if not own.search(name)
     }
-    return Source(role, role, folder, base=_saved(base, "base", state), scratch=scratch)
+    return Source(role, role, folder, base=_saved(wrapped, "base", state), scratch=scratch)
 
 
 def _saved(model: Any, role: str, state: dict[str, Any] | None = None) -> Source:

@@ -21,6 +21,24 @@ def has_tokenizer(source: Source) -> bool:
     return any((source.folder / name).is_file() for name in _FILES)
 
 
+def own_tokenizer(source: Source) -> Any:
+    """The tokenizer beside a model, or None."""
+    return _load(source) if has_tokenizer(source) else None
+
+
+def serving_tokenizer(model: Source, base: Source | None, settings: Settings) -> Any:
+    """The tokenizer that the user gave, or else the model's, or else its base's.
+
+    Raises:
+        InputError: There is none.
+    """
+    if (given := settings.tokenizer) is not None:
+        return given if callable(given) else _load(_named(given))
+    own = _owner(model, base)
+    # A model in memory remembers where it came from.
+    return _load(_named(own.address) if own.address and not has_tokenizer(own) else own)
+
+
 def encode_for_both(
     anchors: TextAnchors, current: Source, candidate: Source, base: Source | None, settings: Settings
 ) -> tuple[Any, list[Encoded]]:
@@ -29,16 +47,11 @@ def encode_for_both(
     Raises:
         InputError: There is none, or a model's own tokenizer reads the anchors differently.
     """
-    own = current if has_tokenizer(current) or base is None else base
-    others = [candidate] if has_tokenizer(candidate) else []
-    if settings.tokenizer is not None:
-        given = settings.tokenizer
-        tokenizer = given if callable(given) else _load(_named(given))
-        others += [own] if has_tokenizer(own) else []
-    else:
-        # A model in memory remembers where it came from.
-        tokenizer = _load(_named(own.address) if own.scratch and own.address else own)
-    template = _template(settings.chat_template)
+    own = _owner(current, base)
+    others = [
+        source for source in (candidate, *[own] * (settings.tokenizer is not None)) if has_tokenizer(source)
+    ]
+    tokenizer, template = serving_tokenizer(current, base, settings), read_template(settings)
     encoded = [encode(anchor, tokenizer, template) for anchor in anchors.items]
     for source in others:
         other = _load(source)
@@ -60,6 +73,10 @@ def encode_for_both(
     return tokenizer, encoded
 
 
+def _owner(model: Source, base: Source | None) -> Source:
+    return model if has_tokenizer(model) or base is None else base
+
+
 def _named(name: str | Path) -> Source:
     return Source(str(name), str(name), find_folder(name, weights=False))
 
@@ -75,7 +92,9 @@ def _load(source: Source) -> Any:
     return tokenizer
 
 
-def _template(given: str | Path | None) -> str | None:
+def read_template(settings: Settings) -> str | None:
+    """The chat template that the user gave, if any."""
+    given = settings.chat_template
     if given is None or (isinstance(given, str) and ("{{" in given or "{%" in given)):
         return given
     with blaming(str(given), "Give a Jinja chat template, or its file."):

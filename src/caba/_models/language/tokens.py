@@ -35,14 +35,14 @@ def shared_length(one: ArrayLike, other: ArrayLike) -> int:
 class TokenLayout:
     """Each anchor's passages."""
 
-    def __init__(self, passages: Sequence[Sequence[Passage]], tokenizer: Any, batch_tokens: int) -> None:
-        self.passages, self._tokenizer = passages, tokenizer
+    def __init__(self, passages: Sequence[Sequence[Passage]], tokenizer: Any, row: int) -> None:
+        self.passages, self.tokenizer, self.row = passages, tokenizer, row
         self.vocabulary_size = len(tokenizer)
         # A row holds the opening that all anchors share once.
         opening = min(
             (shared_length(own[0].tokens[:-1], passages[0][0].tokens) for own in passages), default=0
         )
-        self._batch_tokens = max(batch_tokens - opening, 1)
+        self._batch_tokens = max(row - opening, 1)
         self._lengths = [sum(len(passage.tokens) for passage in own) - opening for own in passages]
         self._counts = np.array([sum(len(passage.scored) for passage in own) for own in passages], np.intp)
 
@@ -67,10 +67,10 @@ class TokenLayout:
 
     def context(self, anchor: int, position: int) -> str:
         passage, last = self.place(anchor, position)
-        return str(self._tokenizer.decode(passage.tokens[: last + 1][-_CONTEXT_TOKENS:].tolist()))
+        return str(self.tokenizer.decode(passage.tokens[: last + 1][-_CONTEXT_TOKENS:].tolist()))
 
     def choice(self, index: int) -> str:
-        return str(self._tokenizer.decode([index]) if index < self.vocabulary_size else f"<token {index}>")
+        return str(self.tokenizer.decode([index]) if index < self.vocabulary_size else f"<token {index}>")
 
 
 def tokens_digest(passages: Sequence[Sequence[Passage]]) -> str:

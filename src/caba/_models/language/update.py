@@ -1,6 +1,5 @@
 """Loading two language models and their anchors."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,24 +8,22 @@ import numpy as np
 
 from caba._anchors.texts import TextAnchors
 from caba._errors import InputError
+from caba._files.manifest import manifest_digest
 from caba._models.language.adapters import AdapterPath
 from caba._models.language.checkpoints import CheckpointPath
-from caba._models.language.encoding import Encoded, extended
-from caba._models.language.engine import Engine, Weights
-from caba._models.language.loading import choose_device, load_config, quietly
-from caba._models.language.policy import LanguagePolicy
-from caba._models.language.replies import greedy_replies
-from caba._models.language.sources import locate_pair
+from caba._models.language.engine import Weights
+from caba._models.language.loading import choose_device, quietly
+from caba._models.language.policy import LanguagePolicy, Reader
+from caba._models.language.reading import LIBRARIES, Keeper, choose_shortcuts, load_alone, row_length
+from caba._models.language.replies import with_replies
+from caba._models.language.sources import Source, locate_one, locate_pair
 from caba._models.language.tokenizers import encode_for_both, has_tokenizer
-from caba._models.language.tokens import Passage, TokenLayout, tokens_digest
-from caba._models.update import Provenance, Settings, Update
+from caba._models.language.tokens import TokenLayout, tokens_digest
+from caba._models.update import Comparator, Provenance, Settings, Update
 from caba._progress import Progress
 from caba._retention.allowance import MeasuredRounding
+from caba._retention.scores import Indices
 from caba._retention.seam import Policy
-
-_LIBRARIES = ("numpy", "peft", "tokenizers", "torch", "transformers")
-_ROW_ON_CPU, _ROW_ON_ACCELERATOR, _SHORTEST_ROW = 768, 8192, 64
-_CONTEXT_SETTINGS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
 
 
 @dataclass
@@ -35,13 +32,16 @@ class _LanguagePath:
 
     weights: AdapterPath | CheckpointPath
     layout: TokenLayout
-    save_tokenizer: Callable[[Path], object]
+    origin: Provenance
+    settings: Settings
+    keeper: Keeper | None
+    ships_tokenizer: bool
+    serves_adapter: bool
 
     def __post_init__(self) -> None:
-        self.current, self.candidate = (
-            self._policy(self.weights.current),
-            self._policy(self.weights.candidate),
-        )
+        self.current = self._policy(self.weights.current)
+        self.candidate = self._policy(self.weights.candidate)
+        self._everything = np.arange(len(self.layout.passages))
 
     def at(self, step: float) -> Policy | None:
         weights = self.weights.at(step)
@@ -54,19 +54,49 @@ class _LanguagePath:
         return MeasuredRounding(self.weights.engine.noise)
 
     def prepare(self, progress: Progress) -> None:
-        # All at once, since changing weights between batches would cost more than the batches.
-        count = len(self.layout.passages)
-        for batch in self.layout.batches(np.arange(count)):
-            progress("Current model", int(batch[0]), count)
-            self.current.keep(batch)
+        base = self.origin.base if self.serves_adapter else None
+        keeper = self.keeper and self.keeper.of(self.origin.current, base)
+        self.current.read_all(self._everything, keeper, progress, "Current model")
 
     def confirm(self, policy: Any, anchor: int) -> bool:
-        logits = next(policy.predict(np.array([anchor])))
-        self.weights.engine.wear(policy.weights)
-        return self.weights.engine.confirm(self.layout.passages[anchor][0], logits)
+        return bool(policy.confirm(anchor))
+
+    def reference(self, model: Any, anchors: Indices, progress: Progress) -> Comparator:
+        """Read anchors with another model: on this network if it has the same base, else on its own."""
+        engine, origin = self.weights.engine, self.origin
+        with quietly():
+            source = locate_one(model, "reference")
+            identity = source.identity()
+            if identity.files == origin.current.files and not self.serves_adapter:
+                return Comparator(self.current, identity, self.rounding)
+            weights = self.weights.sibling(source)
+            base = origin.base if source.is_adapter else None
+            if weights is None:
+                engine, own_base = load_alone(source, engine.device)
+                base = own_base.identity() if own_base else None
+                keeper = Keeper.open(self.settings, base or identity, engine.device)
+                choose_shortcuts(engine, self.layout.tokenizer, self.layout.row, source.name, keeper)
+            elif identity.files == origin.current.files:
+                return Comparator(self.current, identity, self.rounding)
+        reader = Reader(weights, engine, self.layout)
+        if weights is None:
+            reader.confirm(int(anchors[0]))
+        outputs = reader.read_all(
+            anchors, self.keeper and self.keeper.of(identity, base), progress, "Reference"
+        )
+        if outputs.predict_at(anchors[0], 0).shape != self.current.predict_at(anchors[0], 0).shape:
+            raise InputError(f"{source.name}: this reference has another vocabulary. Pin the anchors anew.")
+        return Comparator(outputs, identity, MeasuredRounding(max(engine.noise, self.rounding.noise)))
 
     def _policy(self, weights: Weights) -> LanguagePolicy:
-        return LanguagePolicy(weights, self.weights.engine, self.layout, self.save_tokenizer)
+        return LanguagePolicy(weights, self.weights.engine, self.layout, self._finish)
+
+    def _finish(self, policy: LanguagePolicy, folder: Path) -> None:
+        if self.ships_tokenizer:
+            self.layout.tokenizer.save_pretrained(folder)
+        if self.keeper:  # What ships is the next decision's current model.
+            shipped = Source("shipped", "", folder).identity()
+            policy.keep(self._everything.tolist(), self.keeper.of(shipped, self.origin.base))
 
 
 def open_language_models(current: Any, candidate: Any, anchors: TextAnchors, settings: Settings) -> Update:
@@ -78,80 +108,36 @@ def open_language_models(current: Any, candidate: Any, anchors: TextAnchors, set
     with quietly():
         device = choose_device(settings.device)
         old, new = locate_pair(current, candidate)
-        if old.is_adapter and not new.is_adapter:
+        weights: AdapterPath | CheckpointPath
+        if new.is_adapter:
+            weights = AdapterPath(old, new, device, settings.max_rank)
+        elif not old.is_adapter:
+            weights = CheckpointPath(old, new, device)
+        else:
             raise InputError(
-                f"{old.name} is an adapter and {new.name} a full checkpoint. Merge the adapter into its base, "
-                "or give the candidate as an adapter."
+                f"{old.name} is an adapter and {new.name} a full checkpoint. Merge the adapter into its "
+                "base, or give the candidate as an adapter."
             )
-        weights = (
-            AdapterPath(old, new, device, settings.max_rank)
-            if new.is_adapter
-            else CheckpointPath(old, new, device)
-        )
-        engine, base = weights.engine, weights.base
+        engine, base, start = weights.engine, weights.base, old.identity()
+        foundation = base.identity() if base else None
         tokenizer, encoded = encode_for_both(anchors, old, new, base, settings)
-        config = load_config(base or old).get_text_config()
-        context = next(
-            (n for name in _CONTEXT_SETTINGS if (n := getattr(config, name, None) or 0) > 0), np.inf
-        )
-        vocabulary = engine.model.get_input_embeddings().weight.shape[0]
-        lengths = [
-            _checked_length(e, a.place, context, vocabulary)
-            for e, a in zip(encoded, anchors.items, strict=True)
-        ]
-        # The check of packing reads a row and a half, which should stay small beside the anchors.
-        widest = _ROW_ON_CPU if device.type == "cpu" else _ROW_ON_ACCELERATOR
-        row = int(min(widest, max(_SHORTEST_ROW, sum(lengths) // 6), context))
-        ordinary = np.setdiff1d(
-            np.arange(min(vocabulary, len(tokenizer))), list(tokenizer.added_tokens_decoder)
-        )
+        row = row_length(engine, encoded, anchors.items)
+        keeper = Keeper.open(settings, foundation or start, device)
         engine.wear(weights.current)
-        engine.choose_shortcuts(ordinary.tolist(), pack=row, name=old.name)
-        passages = _with_replies(encoded, engine, tokenizer, context, settings)
-    layout = TokenLayout(passages, tokenizer, row)
-    ships_tokenizer = base is None or has_tokenizer(new) or (old.is_adapter and has_tokenizer(old))
-    path = _LanguagePath(weights, layout, tokenizer.save_pretrained if ships_tokenizer else lambda _: None)
-    start = old.identity()
-    provenance = Provenance(
+        choose_shortcuts(engine, tokenizer, row, old.name, keeper)
+        passages, authors = with_replies(encoded, engine, tokenizer, settings, manifest_digest(start.files))
+    origin = Provenance(
         start,
         new.identity(),
         weights.kind,
-        _LIBRARIES,
+        LIBRARIES,
         device.type,
-        base and (start if base is old else base.identity()),
+        foundation,
         weights.max_rank,
         tokens_digest(passages),
-        sum(anchor.open_prompt is not None for anchor in encoded),
+        authors,
     )
-    return Update(path, anchors, layout, path, lambda: provenance)
-
-
-def _checked_length(encoded: Encoded, place: str, context: float, vocabulary: int) -> int:
-    sequences = [passage.tokens.tolist() for passage in encoded.passages]
-    if encoded.open_prompt:
-        sequences.append([*encoded.open_prompt, 0])
-    longest, highest = max(map(len, sequences)), max(map(max, sequences))
-    if longest > context:
-        raise InputError(
-            f"{place}: the anchor takes {longest:,} tokens, but the model's context holds {context:,}. "
-            "Shorten or split it; caba never cuts an anchor."
-        )
-    if highest >= vocabulary:
-        raise InputError(
-            f"{place}: it has token {highest}, but the model's vocabulary ends at {vocabulary - 1}. "
-            "Use the model's own tokenizer."
-        )
-    return longest
-
-
-def _with_replies(
-    encoded: list[Encoded], engine: Engine, tokenizer: Any, context: float, settings: Settings
-) -> list[list[Passage]]:
-    passages = [anchor.passages for anchor in encoded]
-    prompts = {n: anchor.open_prompt for n, anchor in enumerate(encoded) if anchor.open_prompt}
-    if prompts:
-        limits = [int(min(settings.max_new_tokens, context - len(prompt))) for prompt in prompts.values()]
-        replies = greedy_replies(list(prompts.values()), limits, engine, tokenizer, settings.progress)
-        for (n, prompt), reply in zip(prompts.items(), replies, strict=True):
-            passages[n] = extended(passages[n], prompt + reply, len(prompt))
-    return passages
+    ships_tokenizer = base is None or has_tokenizer(new) or (old.is_adapter and has_tokenizer(old))
+    layout = TokenLayout(passages, tokenizer, row)
+    path = _LanguagePath(weights, layout, origin, settings, keeper, ships_tokenizer, old.is_adapter)
+    return Update(path, anchors, layout, path, lambda: origin, path.reference)

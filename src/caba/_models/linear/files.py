@@ -5,6 +5,7 @@ import io
 import json
 import zipfile
 import zlib
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,51 @@ import numpy as np
 
 from caba._errors import InputError, some
 from caba._models.linear.head import Head
+from caba._models.update import Identity, Stored
 
 SUFFIXES = (".npz", ".safetensors")
 _NAMES = ("classes", "features")
 
 
-def read_head(path: Path) -> tuple[Head, str]:
-    """A head, and the SHA-256 of the very bytes it was read from.
+@dataclass(frozen=True)
+class HeadFile:
+    """A head, and the file that it was read from or would be written as."""
 
-    Raises:
-        InputError: The file is missing or damaged, or holds something other than one head.
-    """
+    head: Head
+    name: str
+    suffix: str
+    stored: bytes | None = None
+
+    @classmethod
+    def read(cls, model: Any, role: str) -> "HeadFile":
+        """Read a file, or a folder that a gate wrote, or take a head in memory.
+
+        Raises:
+            InputError: The file is missing or damaged, or holds something other than one head.
+        """
+        if isinstance(model, Head):
+            return cls(model, role, ".npz" if model.weight.dtype.kind == "f" else ".safetensors")
+        path = head_in(Path(model)) or Path(model)
+        head, content = _read_head(path)
+        return cls(head, model.name if isinstance(model, Stored) else str(path), path.suffix.lower(), content)
+
+    def content(self) -> bytes:
+        """The file's bytes."""
+        return self.stored or head_bytes(self.head, self.suffix)
+
+    def identity(self) -> Identity:
+        """Its digest, under the name that a gate would give it."""
+        return Identity(self.name, {f"model{self.suffix}": hashlib.sha256(self.content()).hexdigest()})
+
+
+def head_in(folder: Path) -> Path | None:
+    """The head that a gate wrote to a folder, if that is what the folder holds."""
+    if (folder / "config.json").exists():
+        return None
+    return next((file for suffix in SUFFIXES if (file := folder / f"model{suffix}").is_file()), None)
+
+
+def _read_head(path: Path) -> tuple[Head, bytes]:
     try:
         content = path.read_bytes()
         arrays = _from_npz(content) if path.suffix.lower() == ".npz" else _from_safetensors(content)
@@ -38,7 +73,7 @@ def read_head(path: Path) -> tuple[Head, str]:
             "'classes' and 'features'. For a language model, give its folder."
         )
     try:
-        return Head(**arrays), hashlib.sha256(content).hexdigest()
+        return Head(**arrays), content
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
@@ -68,7 +103,7 @@ def _from_safetensors(content: bytes) -> dict[str, Any]:
 
     types = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": ml_dtypes.bfloat16}
     try:
-        tensors = deserialize(content)
+        tensors = deserialize(content)  # type: ignore[no-untyped-call]
     except SafetensorError as error:
         raise ValueError(error) from error
     if other := {tensor["dtype"] for _, tensor in tensors} - set(types):

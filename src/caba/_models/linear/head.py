@@ -85,9 +85,9 @@ def affine_logits(
     weight = weight.astype(np.float64, copy=False)
     with np.errstate(all="ignore"):
         # Classes come first in memory: NumPy reduces slowly along a short last axis.
-        logits = np.concatenate([weight @ piece.T for piece in pieces], axis=1)
-        logits += bias.astype(np.float64, copy=False)[:, None]
-    return (np.concatenate([np.zeros_like(logits), logits]) if len(bias) == 1 else logits).T
+        logits = np.asfortranarray(np.concatenate([piece @ weight.T for piece in pieces]))
+        logits += bias.astype(np.float64, copy=False)
+    return np.concatenate([np.zeros_like(logits), logits], axis=1) if len(bias) == 1 else logits
 
 
 def _floating(values: Any, name: str) -> NDArray[Any]:

@@ -1,8 +1,7 @@
 """The path between two linear heads: interpolate the weights, and round to the candidate's type."""
 
-import hashlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +11,9 @@ from numpy.typing import NDArray
 from caba._anchors.features import FeatureAnchors
 from caba._anchors.matrix import BLOCK_VALUES
 from caba._errors import InputError, some
-from caba._models.linear.files import head_bytes, read_head
+from caba._models.linear.files import HeadFile, head_bytes
 from caba._models.linear.head import Head, affine_logits
-from caba._models.update import Identity, Provenance, Update
+from caba._models.update import Comparator, Provenance, Update
 from caba._progress import Progress
 from caba._retention.allowance import AffineRounding
 from caba._retention.scores import Indices
@@ -102,49 +101,70 @@ class _Float64:
         return True  # There is no shortcut to check, and the bound is proved.
 
 
-@dataclass(frozen=True)
-class _Input:
-    head: Head
-    name: str
-    suffix: str
-    digest: str | None
-
-    @classmethod
-    def read(cls, model: Any, role: str) -> "_Input":
-        if isinstance(model, Head):
-            return cls(model, role, ".safetensors" if model.weight.dtype.kind != "f" else ".npz", None)
-        head, digest = read_head(Path(model))
-        return cls(head, str(model), Path(model).suffix.lower(), digest)
-
-    def identity(self) -> Identity:
-        digest = self.digest or hashlib.sha256(head_bytes(self.head, self.suffix)).hexdigest()
-        return Identity(self.name, {f"model{self.suffix}": digest})
-
-
 def open_heads(current: Any, candidate: Any, anchors: FeatureAnchors) -> Update:
     """Load two heads, from files or memory.
 
     Raises:
         InputError: The heads differ in shape, classes or features, or do not fit the anchors.
     """
-    old, new = _Input.read(current, "current"), _Input.read(candidate, "candidate")
+    old, new = HeadFile.read(current, "current"), HeadFile.read(candidate, "candidate")
     heads = (old.head, _aligned(new, old))
     _check_anchors(anchors, heads)
     rows = _Rows(anchors, old.head if old.head.classes else heads[1])
+    path = _HeadPath(*heads, rows, new.suffix)
+
+    def reference(model: Any, _anchors: Indices, _progress: Progress) -> Comparator:
+        file = HeadFile.read(model, "reference")
+        head = _aligned(file, replace(old, head=path.current.model()))
+        return Comparator(
+            _HeadPolicy(head.weight, head.bias, path), file.identity(), _rounding([*heads, head], anchors)
+        )
+
+    def provenance() -> Provenance:
+        return Provenance(old.identity(), new.identity(), "weights", ("numpy",))
+
+    return Update(path, anchors, rows, _Float64(_rounding(heads, anchors)), provenance, reference)
+
+
+def head_accuracy(model: Any, examples: FeatureAnchors) -> NDArray[np.float64]:
+    """1 where the head's top class is the example's label, else 0.
+
+    Raises:
+        InputError: The examples do not fit the head, or a label is not one of its classes.
+    """
+    file = HeadFile.read(model, "model")
+    head, rows = file.head, _Rows(examples, file.head)
+    _check_anchors(examples, (head, head))
+    classes = {_plain(rows.choice(n)): n for n in range(head.choices)}
+    labels = [_plain(label) for label in examples.labels]
+    if unknown := sorted(set(labels) - set(classes)):
+        raise InputError(
+            f"{examples.source}: the labels {some(unknown)} are not among the classes of {file.name} "
+            f"({some(classes)}). Use the head's class names, or their numbers from 0 if it has none."
+        )
+    batches = rows.batches(np.arange(len(examples)))
+    chosen = np.concatenate(
+        [affine_logits(head.weight, head.bias, rows.pieces(b)).argmax(1) for b in batches]
+    )
+    return np.asarray(chosen == [classes[label] for label in labels], np.float64)
+
+
+def _plain(label: object) -> str:
+    # A column of whole numbers often comes back from a data frame as 3.0.
+    return str(label).strip().removesuffix(".0")
+
+
+def _rounding(heads: Sequence[Head], anchors: FeatureAnchors) -> AffineRounding:
     # No step's weight exceeds the larger of its two ends, but for rounding, which the 2 covers.
     weights = sum(np.abs(head.weight.astype(np.float64)) for head in heads)
-    biases = sum(np.nan_to_num(np.abs(head.bias.astype(np.float64)), posinf=0) for head in heads)
-    magnitude = 2 * (float(np.sum(weights, axis=1).max()) * anchors.largest + float(np.max(biases)))
-    return Update(
-        _HeadPath(*heads, rows, new.suffix),
-        anchors,
-        rows,
-        _Float64(AffineRounding(sum(old.head.weight.shape), magnitude)),
-        lambda: Provenance(old.identity(), new.identity(), "weights", ("numpy",)),
+    biases = np.abs(np.concatenate([head.bias.astype(np.float64) for head in heads]))
+    reach = float(np.sum(weights, axis=1).max()) * anchors.largest + float(
+        biases.max(where=biases < np.inf, initial=0)
     )
+    return AffineRounding(sum(heads[0].weight.shape), 2 * reach)
 
 
-def _aligned(new: _Input, old: _Input) -> Head:
+def _aligned(new: HeadFile, old: HeadFile) -> Head:
     """The candidate with its classes in the current head's order."""
     head, wanted = new.head, old.head
     if head.weight.shape != wanted.weight.shape:
