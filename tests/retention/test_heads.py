@@ -105,7 +105,7 @@ def test_a_step_exactly_at_the_budget_leaves_no_room_for_rounding(heads):
 
 def test_a_smallest_step_turns_a_small_accept_into_a_rejection(heads):
     result = caba.gate(heads.current, heads.candidate, heads.rows, min_step=0.9)
-    assert (result.verdict, result.step, result.model) == ("reject", 0, None)
+    assert (result.verdict, result.step, result.model, bool(result)) == ("reject", 0, None, False)
     assert "--min-step" in result.reason
 
 

@@ -7,7 +7,7 @@ import caba
 from caba._models.kinds import open_update
 from caba._models.update import Settings
 from caba._progress import silent
-from caba._workflow.retention import Reference, Terms, decide, reason
+from caba._workflow.retention import Reference, Terms, decide
 from tests.retention.language import (
     ANCHORS,
     PAIRS,
@@ -55,8 +55,6 @@ def test_a_step_fits_every_reference_as_in_an_exhaustive_loop(seed, budget):
     for step, witness in decision.outcome.witnesses.items():
         start = pinned[int(decision.refuted_by[step][1])] if step in decision.refuted_by else old
         assert witness.kl == pytest.approx(plain_kl(start, blend(old, new, step), rows)[witness.anchor])
-    if not passing and 0.05 in decision.refuted_by:
-        assert "from the reference of r" in reason(decision, update, terms(0.1))
 
 
 @pytest.mark.parametrize("kind", ["the base", "an adapter", "another checkpoint", "the current model"])

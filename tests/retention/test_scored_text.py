@@ -136,3 +136,24 @@ def test_the_verdict_shows_the_token_that_moved_and_the_receipt_no_text(cli, bas
     receipt = (tmp_path / "out" / "receipt.json").read_text()
     assert not any(m["content"] in receipt for a in ANCHORS for m in a["messages"] if len(m["content"]) > 4)
     assert top["context"] not in receipt
+
+
+def test_no_anchors_pass_only_by_explicit_choice(base, lora, tmp_path):
+    (tmp_path / "none.jsonl").write_text("\n")
+    with pytest.raises(caba.InputError, match="no anchors"):
+        caba.gate(base, lora, tmp_path / "none.jsonl")
+    assert caba.gate(base, lora, [], allow_empty_anchors=True, out=tmp_path / "out").step == 1
+
+
+def test_an_anchor_of_several_passages_is_scored_in_order(base, lora):
+    forgetful = TEMPLATE.replace("m.content", "m.content if loop.last else m.content.split('|')[-1]")
+    current, candidate, tokenizer = load(base), load(lora, base), make_tokenizer()
+    expected = []
+    for prompt, reply in [("u:a</s>a:", "hm|B</s>"), ("u:a</s>a:B</s>u:c</s>a:", "so|D</s>")]:
+        place = tokenizer.encode(prompt + reply), len(tokenizer.encode(prompt))
+        expected += plain_kl(scored_logits(current, *place), scored_logits(candidate, *place)).tolist()
+
+    result = caba.drift(base, lora, [{"messages": turns("a", "hm|B", "c", "so|D")}], chat_template=forgetful)
+
+    assert result.worst_kl == pytest.approx(max(expected), rel=1e-3)
+    assert (result.positions, result.worst[0].position) == (10, expected.index(max(expected)))

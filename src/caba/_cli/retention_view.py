@@ -36,6 +36,10 @@ def drift_facts(drift: "Drift") -> dict[str, str]:
     }
 
 
+def _ending(text: str) -> str:
+    return repr(text if len(text) <= _CONTEXT_WIDTH else "…" + text[1 - _CONTEXT_WIDTH :])
+
+
 def print_worst(drift: "Drift", title: str) -> None:
     """Print the worst anchors, each with the choice whose probability moved most."""
     if not drift.worst_kl:
@@ -46,7 +50,7 @@ def print_worst(drift: "Drift", title: str) -> None:
     )
     for anchor in drift.worst:
         choice = (
-            (repr((anchor.context or "")[-_CONTEXT_WIDTH:]), repr(anchor.choice))
+            (_ending(anchor.context or ""), repr(anchor.choice))
             if text
             else (anchor.choice,)
         )

@@ -57,7 +57,8 @@ class DriftProbe:
         done = 0
         for batch in self._layout.batches(anchors):
             self._progress(f"Step {step:g}", done, len(anchors))
-            parts = [forward_kl(before, after) for before, after in self._logits(step, batch)]
+            # Unlike a loop, `map` lets go of each chunk before it asks for the next.
+            parts = list(map(forward_kl, *self._logits(step, batch)))
             kl, flipped = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
             done += len(batch)
             yield Scores(batch, self._layout.counts(batch), kl, flipped)
@@ -76,7 +77,7 @@ class DriftProbe:
         counts = self._layout.counts(anchors)
         wanted = counts.cumsum() - counts + [peak.position for peak in peaks]
         shifts = []
-        for before, after in self._logits(step, anchors):
+        for before, after in zip(*self._logits(step, anchors), strict=True):
             rows = wanted[(wanted >= 0) & (wanted < len(before))].tolist()
             wanted = wanted - len(before)
             for old, new in zip(softmax(before[rows]), softmax(after[rows]), strict=True):
@@ -84,9 +85,8 @@ class DriftProbe:
                 shifts.append(Shift(choice, float(old[choice]), float(new[choice])))
         return shifts
 
-    def _logits(self, step: float, anchors: Indices) -> Iterator[tuple[Array, Array]]:
-        pairs = zip(self._current.predict(anchors), self._at(step).predict(anchors), strict=True)
-        return ((self._served(before), self._served(after)) for before, after in pairs)
+    def _logits(self, step: float, anchors: Indices) -> list[Iterator[Array]]:
+        return [map(self._served, side.predict(anchors)) for side in (self._current, self._at(step))]
 
     def _at(self, step: float) -> Predictor:
         return self.policy(step) or self._unmoved

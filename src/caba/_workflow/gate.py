@@ -29,7 +29,7 @@ class Witness:
 
 @dataclass(frozen=True)
 class GateResult:
-    """A verdict of the retention key. Divergences are forward KL in nats.
+    """A verdict of the retention key, true only on an accept. Divergences are forward KL in nats.
 
     Attributes:
         verdict: "accept" if some part of the update may ship.
@@ -62,6 +62,10 @@ class GateResult:
     trace: tuple[Witness, ...] | None = field(repr=False)
     _evidence: tuple[Decision, Update, Terms] = field(repr=False, compare=False)
     _created: datetime = field(repr=False, compare=False)
+
+    def __bool__(self) -> bool:
+        # Otherwise `if caba.gate(...)` would ship every candidate.
+        return self.verdict == "accept"
 
     @cached_property
     def model(self) -> Any:

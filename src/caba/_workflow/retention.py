@@ -194,33 +194,22 @@ class _Attempt:
 
 
 def reason(decision: Decision, update: Update, terms: Terms) -> str:
-    """The verdict in plain words, and what to do next."""
+    """A one-off gate's verdict in plain words, and what to do next."""
     step, witnesses, worst = decision.outcome.step, decision.outcome.witnesses, decision.drift.worst_kl
     if step and not len(update.anchors):
         return "There are no anchors, so the update passes unchecked. Set some aside before the next one."
     fits = f"its worst KL is {worst:.3g} nats, within the budget of {terms.budget:g}"
     if step == 1:
         return f"The whole update may ship: {fits}. Next, check with caba compare that it helps."
-    pinned = decision.refuted_by.get(min(witnesses, default=0))
     if step:
-        held = f" More would drift too far from the reference of {pinned}." if pinned else ""
         return (
-            f"Step {step:g} may ship, {100 * step:g}% of the update: {fits}.{held} "
+            f"Step {step:g} may ship, {100 * step:g}% of the update: {fits}. "
             "Next, check with caba compare that this much still helps."
         )
     if not witnesses:
         return "The candidate changes no weight of the current model. Check that you gave two different ones."
     smallest = min(witnesses)
     witness, anchor = witnesses[smallest], update.anchors.id(witnesses[smallest].anchor)
-    if pinned:
-        budget = next(reference.budget for reference in decision.references if reference.name == pinned)
-        return (
-            f"No step fits: even {smallest:g} puts anchor {anchor} {witness.kl:.3g} nats from the "
-            "reference of "
-            f"{pinned}, whose budget is {budget:g}. Earlier updates have used up that room. Train a "
-            "candidate "
-            "that moves back toward the reference, or declare the change as intended."
-        )
     moved = "gives NaN on" if math.isnan(witness.kl) else f"drifts {witness.kl:.3g} nats on"
     close = ", which leaves no room for rounding error" if witness.kl <= terms.budget else ""
     return (

@@ -8,7 +8,7 @@ from typing import Any
 
 import peft
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save_file
 from torch import Tensor
 
 from caba._errors import InputError, some
@@ -73,7 +73,8 @@ def read_adapter(source: Source, base: Source, base_type: torch.dtype) -> Adapte
             "and DoRA on causal models. Merge the adapter into its base, and gate the full checkpoint."
         )
     with blaming(f"{source.name}/{ADAPTER_WEIGHTS}", "Save or copy the adapter again."):
-        tensors = load_file(source.folder / ADAPTER_WEIGHTS)
+        # Not mapped: a trainer may still be writing checkpoints to this file.
+        tensors = load((source.folder / ADAPTER_WEIGHTS).read_bytes())
     # Saved modules and biases load into the base's own type; LoRA's factors keep theirs.
     for key, value in tensors.items():
         if ".lora_" not in key and value.is_floating_point():

@@ -84,11 +84,10 @@ class CheckpointPath:
             else:
                 slot.data.copy_(value)
 
-    def save(self, step: float, folder: Path) -> None:
-        """Write a step with the current model's settings, and the candidate's type and shard size."""
-        values = {
-            name: self._value(name, step).to(self._end[name].dtype) for name in set(self._alias.values())
-        }
+    def save(self, folder: Path) -> None:
+        """Write the network as it was measured, in the candidate's type and shard size."""
+        firsts = set(self._alias.values())
+        values = {name: self._slots[name].detach().to("cpu", self._end[name].dtype) for name in firsts}
         shards = [path.stat().st_size for path in self._source.folder.glob("model*.safetensors")]
         sharding = {"max_shard_size": max(shards)} if len(shards) > 1 else {}
         model = self.engine.model
@@ -135,7 +134,8 @@ class _Step:
         self.path.wear(self.step)
 
     def save(self, folder: Path) -> None:
-        self.path.save(self.step, folder)
+        self.path.engine.wear(self)
+        self.path.save(folder)
 
     def load(self, folder: Path) -> Any:
         return load_in_float32(Source(str(folder), str(folder), folder))
