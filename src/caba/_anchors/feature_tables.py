@@ -58,6 +58,8 @@ def numeric_columns(table: Table) -> list[str]:
     ]
     if len(vectors) == 1:
         return vectors
+    if not columns:
+        return []
     shares = (table.number(name).is_not_null().mean().alias(name) for name in columns)
     return [
         column.name for column in table.rows.head(_SAMPLE_ROWS).select(shares).collect() if column[0] > 0.5
@@ -73,7 +75,7 @@ def table_features(table: Table, columns: Sequence[str], *, described: bool = Tr
     path = table.path
     if not columns:
         raise InputError(f"{path}: no column holds features. Add one column for each of the head's inputs.")
-    vectors = len(columns) == 1 and table.rows.collect_schema()[columns[0]].is_nested()
+    vectors = is_vector(table, columns)
     try:
         parts = _vector_parts(table, columns[0]) if vectors else {c: table.number(c) for c in columns}
         matrix = FileMatrix.from_blocks(_numbers(table, parts), len(parts), np.dtype(np.float64))
@@ -92,6 +94,11 @@ def table_features(table: Table, columns: Sequence[str], *, described: bool = Tr
         tasks=texts.get("task"),
         columns=columns if table.headed and not vectors else None,
     )
+
+
+def is_vector(table: Table, columns: Sequence[str]) -> bool:
+    """Whether the features are one column of lists."""
+    return len(columns) == 1 and table.rows.collect_schema()[columns[0]].is_nested()
 
 
 def _index(table: Table) -> str | None:
@@ -142,3 +149,8 @@ def _not_a_number(table: Table, line: int, column: str) -> InputError:
         f"{table.path}, line {line}: column {column!r} {found}. Every column but {', '.join(DESCRIPTIONS)} "
         f"is a feature, with {table.decimal!r} as the decimal mark: mend the value or remove the column."
     )
+
+
+def lines_of(table: Table) -> list[int]:
+    """The line on which each row starts or, in Parquet, its number from 1."""
+    return table.rows.select(LINE).collect(engine="streaming").to_series().to_list()
