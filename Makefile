@@ -8,6 +8,7 @@ demo: .venv/.base
 	@$(BIN)/caba demo
 
 test: .venv/.dev
+	@.ci/install-programs
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -17,6 +18,8 @@ test: .venv/.dev
 schema: .venv/.base
 	$(BIN)/python -c "import json; from caba._receipts.statement import json_schema; \
 	print(json.dumps(json_schema(), indent=2))" > docs/receipt.schema.json
+	$(BIN)/python -c "import json; from caba._receipts.entries import entry_schema; \
+	print(json.dumps(entry_schema(), indent=2))" > docs/entry.schema.json
 
 .venv/.base: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from caba._admission.audit import Round as Round
     from caba._admission.audit import audit as audit
     from caba._admission.decision import Comparison as Comparison
+    from caba._anchors.overlap import overlap as overlap
+    from caba._anchors.splitting import split as split
     from caba._errors import CabaError as CabaError
     from caba._errors import InputError as InputError
     from caba._errors import VerificationError as VerificationError
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from caba._workflow.gymnasium_run import GymnasiumRun as GymnasiumRun
     from caba._workflow.live import LiveTest as LiveTest
     from caba._workflow.plan import plan as plan
+    from caba._workflow.store.api import Store as Store
     from caba._workflow.verify import verify as verify
 
 _HOMES = {
@@ -36,12 +39,15 @@ _HOMES = {
     "InputError": "_errors",
     "LiveTest": "_workflow.live",
     "Round": "_admission.audit",
+    "Store": "_workflow.store.api",
     "VerificationError": "_errors",
     "audit": "_admission.audit",
     "compare": "_workflow.compare",
     "drift": "_workflow.drift",
     "gate": "_workflow.gate",
+    "overlap": "_anchors.overlap",
     "plan": "_workflow.plan",
+    "split": "_anchors.splitting",
     "verify": "_workflow.verify",
 }
 __all__ = sorted(_HOMES)

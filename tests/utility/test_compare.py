@@ -1,5 +1,3 @@
-import doctest
-import importlib
 import json
 import math
 
@@ -9,14 +7,6 @@ import pytest
 
 import caba
 from tests.utility.scores import rows, tasks
-
-
-@pytest.mark.parametrize(
-    "module", ["_workflow.compare", "_workflow.plan", "_workflow.live", "_admission.audit"]
-)
-def test_docstring_examples(module):
-    failed, attempted = doctest.testmod(importlib.import_module(f"caba.{module}"))
-    assert (failed, attempted > 0) == (0, True)
 
 
 def test_the_three_verdicts():

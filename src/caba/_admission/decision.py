@@ -4,7 +4,7 @@ A verdict costs one or two p-values a claim. Bounds, forecasts and wording are w
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeVar
@@ -14,7 +14,7 @@ from caba._admission.account import ErrorAccount, Levels
 from caba._admission.contract import Claim, Role
 from caba._admission.evidence import Evidence, protected_tasks
 from caba._admission.power import pairs_for_power
-from caba._admission.rules import BETTING, Rule
+from caba._admission.rules import BETTING, EXACT, Rule
 
 Verdict = Literal["accept", "reject", "defer"]
 Status = Literal["pass", "fail", "open"]
@@ -274,27 +274,54 @@ def conclude(
     )
 
 
-def decide(candidates: Sequence[Sequence[Evidence]], *, rule: Rule, account: ErrorAccount) -> Comparison:
-    """Judge finished results, as one attempt. Of a pool, the best candidate with the best verdict stands."""
+def decide(
+    candidates: Sequence[Sequence[Evidence]],
+    *,
+    rule: Rule,
+    account: ErrorAccount,
+    exact: Collection[str] = (),
+) -> Comparison:
+    """Judge finished results, as one attempt. Of a pool, the best candidate with the best verdict stands.
+
+    The tasks in `exact` are whole benchmarks, whose means are compared with no test.
+    """
     pool = [
-        replace(_decide_one(evidence, rule, account, len(candidates)), candidate=index)
+        replace(_decide_one(evidence, rule, account, len(candidates), exact), candidate=index)
         for index, evidence in enumerate(candidates)
     ]
     return pool[0] if len(pool) == 1 else replace(max(pool, key=_merit), pool=tuple(pool))
 
 
-def _decide_one(evidence: Sequence[Evidence], rule: Rule, account: ErrorAccount, pool: int) -> Comparison:
+def _decide_one(
+    evidence: Sequence[Evidence], rule: Rule, account: ErrorAccount, pool: int, exact: Collection[str]
+) -> Comparison:
     levels = levels_for(account, rule, [part.claim for part in evidence], pool)
+    rules = [EXACT if part.claim.task in exact else rule for part in evidence]
 
     def status(part: Evidence) -> Status:
+        if part.claim.task in exact:
+            no_gain = part.claim.role == "new" and EXACT.passes(-part.sample, 0.0, 0.0)
+            return (
+                "pass"
+                if EXACT.passes(part.sample, part.claim.scaled_threshold, 0.0) and not no_gain
+                else "fail"
+            )
         if rule.passes(part.sample, part.claim.scaled_threshold, levels.accept):
             return "pass"
         return "fail" if rule.passes(-part.sample, -part.claim.scaled_threshold, levels.reject) else "open"
 
     statuses = [status(part) for part in evidence]
     accepted = set(statuses) == {"pass"}
-    no_worse = [accepted and rule.passes(part.sample, 0.0, levels.promote) for part in evidence]
-    return conclude(evidence, statuses, no_worse, rule=rule, account=account, pool=pool)
+    no_worse = [
+        accepted and own.passes(part.sample, 0.0, levels.promote)
+        for own, part in zip(rules, evidence, strict=True)
+    ]
+    result = conclude(evidence, statuses, no_worse, rule=rule, account=account, pool=pool)
+    if not exact:
+        return result
+    return replace(
+        result, tasks=tuple(replace(task, rule=own) for task, own in zip(result.tasks, rules, strict=True))
+    )
 
 
 def _merit(comparison: Comparison) -> tuple[int, float, float]:

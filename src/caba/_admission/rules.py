@@ -124,6 +124,22 @@ def _betting_p_value(sample: Sample, threshold: float) -> float:
     return math.exp(-max(betting.log_e_value(sample, threshold), 0.0))
 
 
+@dataclass(frozen=True)
+class _Exact:
+    """No test: the sample is the whole benchmark, so its mean is the truth about it."""
+
+    name: str = "exact"
+    schedule: Schedule = "default"
+
+    def passes(self, sample: Sample, threshold: float, level: float) -> bool:  # noqa: ARG002
+        # 5 losses in 100 must not fall either side of a margin of 0.05 by rounding.
+        return bool(sample.size) and sample.mean >= threshold - (1 - _EDGE)
+
+    def lower(self, sample: Sample, level: float) -> float:  # noqa: ARG002
+        return sample.mean
+
+
+EXACT: Rule = _Exact()
 GAFFKE: Rule = _ByPValue("gaffke", gaffke.p_value)
 CLOPPER_PEARSON: Rule = _ByBound("clopper-pearson", _clopper_pearson)
 FILE_RULES: dict[str, Rule] = {

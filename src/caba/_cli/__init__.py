@@ -4,6 +4,8 @@ Each command is a module with a `command`. It imports its verb when it runs, so 
 heavy.
 """
 
+import atexit
+import gc as collector
 import importlib
 
 import click
@@ -12,8 +14,21 @@ from caba._cli.output import fail
 from caba._errors import CabaError
 
 _SECTIONS = {
-    "Retention: how far does an update drift?": ["drift", "gate", "verify"],
-    "Utility: is it better, and no worse elsewhere?": ["compare", "plan"],
+    "Start here": ["demo"],
+    "Retention: how far an update drifts": ["drift", "gate", "verify"],
+    "Utility: whether it is better, and no worse elsewhere": ["compare", "plan"],
+    "A store: say what is protected": ["init", "anchors", "tasks"],
+    "A store: decide an update with both keys": ["propose", "admit", "withdraw", "export"],
+    "A store: read, check and undo": [
+        "status",
+        "log",
+        "show",
+        "report",
+        "opportunities",
+        "rollback",
+        "override",
+        "gc",
+    ],
 }
 
 
@@ -31,7 +46,7 @@ class _Commands(click.Group):
         for title, names in _SECTIONS.items():
             commands = [(name, self.get_command(ctx, name)) for name in names]
             with formatter.section(title):
-                formatter.write_dl([(f"{name:8}", c.get_short_help_str(70)) for name, c in commands if c])
+                formatter.write_dl([(f"{name:13}", c.get_short_help_str(80)) for name, c in commands if c])
 
     def invoke(self, ctx: click.Context) -> object:
         # Read before parsing, so that a usage error is JSON too.
@@ -56,3 +71,6 @@ def main() -> None:
 
     Exit status: 0 accept or done, 2 bad usage or input, 3 reject, 4 defer, 5 verification failed.
     """
+    # Importing torch and transformers makes a million objects, and sweeping them costs over a second.
+    collector.set_threshold(50_000)
+    atexit.register(collector.freeze)

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
 
-EXIT_STATUS = {"accept": 0, "reject": 3, "defer": 4}
-_VERDICT_COLOURS = {"accept": "green", "reject": "red", "defer": "yellow"}
+EXIT_STATUS = {"accept": 0, "staged": 0, "reject": 3, "defer": 4}
+_VERDICT_COLOURS = {"accept": "green", "staged": "cyan", "reject": "red", "defer": "yellow"}
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
@@ -56,7 +56,7 @@ def print_verdict(verdict: str, reason: str) -> None:
     from rich.text import Text
 
     label = (verdict.upper(), f"bold {_VERDICT_COLOURS[verdict]}")
-    console().print(Text.assemble(label, "  ", printable(reason)))
+    console().print(Text.assemble(label, "  ", printable(reason)), soft_wrap=not console().is_terminal)
 
 
 def print_json(fields: Mapping[str, object]) -> None:

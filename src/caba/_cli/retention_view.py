@@ -49,11 +49,7 @@ def print_worst(drift: "Drift", title: str) -> None:
         "Anchor", "KL", *(("After the text", "Token") if text else ("Class",)), "Probability", numeric=("KL",)
     )
     for anchor in drift.worst:
-        choice = (
-            (_ending(anchor.context or ""), repr(anchor.choice))
-            if text
-            else (anchor.choice,)
-        )
+        choice = (_ending(anchor.context or ""), repr(anchor.choice)) if text else (anchor.choice,)
         name = f"{anchor.id} ({anchor.tag})" if anchor.tag else anchor.id
         rows.add_row(
             *map(printable, (name, f"{anchor.kl:.3g}", *choice, f"{anchor.before:.1%} → {anchor.after:.1%}"))

@@ -8,12 +8,15 @@ import click
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
-def _range(text: str) -> tuple[float, float]:
+def score_range(text: str) -> tuple[float, float]:
+    """Parse LOW:HIGH."""
     low, high = text.split(":")
     return float(low), float(high)
 
 
-def _by_task(parse: Callable[[str], object], example: str) -> Callable[..., dict[str, object] | None]:
+def by_task(parse: Callable[[str], object], example: str) -> Callable[..., dict[str, object] | None]:
+    """A callback that collects [TASK=]VALUE options."""
+
     def collect(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, object] | None:
         values: dict[str, object] = {}
         for text in given:
@@ -37,7 +40,7 @@ _OPTIONS = [
         "--margin",
         metavar="[TASK=]X",
         multiple=True,
-        callback=_by_task(float, "0.05"),
+        callback=by_task(float, "0.05"),
         help="The loss allowed on a protected task, in its units.  [default: 0.05 for scores from 0 to 1]",
     ),
     click.option("--min-gain", metavar="X", default=0.0, help="The gain that the new task must show."),
@@ -48,14 +51,14 @@ _OPTIONS = [
         "score_range",
         metavar="[TASK=]LOW:HIGH",
         multiple=True,
-        callback=_by_task(_range, "0:100"),
+        callback=by_task(score_range, "0:100"),
         help="The scores that are possible.  [default: 0:1]",
     ),
     click.option(
         "--clip",
         metavar="[TASK=]X",
         multiple=True,
-        callback=_by_task(float, "50"),
+        callback=by_task(float, "50"),
         help="Cap each paired difference, and judge that quantity instead.",
     ),
     click.option(

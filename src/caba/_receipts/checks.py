@@ -62,7 +62,11 @@ def open_receipt(content: bytes) -> Opened:
 
 def file_faults(record: GateRecord, found: Mapping[str, str]) -> list[str]:
     """How a folder's files differ from those that the decision shipped."""
-    shipped = record.models.shipped.files if record.models.shipped else {}
+    return differing_files(record.models.shipped.files if record.models.shipped else {}, found)
+
+
+def differing_files(shipped: Mapping[str, str], found: Mapping[str, str]) -> list[str]:
+    """How one manifest differs from the one expected."""
     faults = {
         "changed": [name for name in shipped if name in found and found[name] != shipped[name]],
         "missing": [name for name in shipped if name not in found],

@@ -1,6 +1,7 @@
 """Ed25519 signatures in a DSSE envelope. The bytes that are verified are the bytes that get parsed."""
 
 import copy
+import hmac
 import json
 import os
 from pathlib import Path
@@ -20,27 +21,38 @@ _MAKE_KEY = "Make one with: openssl genpkey -algorithm ed25519 -out key.pem"
 
 
 class SigningKey:
-    """An Ed25519 private key from a PEM file.
+    """An Ed25519 private key from a PEM file, or from `pem`, for which `path` is then only a name.
 
     Attributes:
         public: Its public key in hex.
+        secret: Bytes that only its holder can derive, to authenticate kept outputs.
 
     Raises:
         InputError: The file holds no such key, or needs a password.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        key = _read_key(Path(path))
+    def __init__(self, path: str | os.PathLike[str], pem: bytes | None = None) -> None:
+        key = _read_key(Path(path), pem)
         if not isinstance(key, Ed25519PrivateKey):
             raise InputError(f"{path}: this is a public key, and signing takes the private one. {_MAKE_KEY}")
         self._signer = CryptoSigner(key)
         self.public = key.public_key().public_bytes_raw().hex()
+        self.secret = hmac.digest(key.private_bytes_raw(), b"caba kept outputs", "sha256")
 
     def envelope(self, statement: bytes) -> bytes:
         """The statement, signed."""
         envelope = Envelope(statement, PAYLOAD_TYPE, {})
         envelope.sign(self._signer)
         return json.dumps(envelope.to_dict(), indent=2).encode() + b"\n"
+
+
+def new_key_pair() -> tuple[bytes, bytes]:
+    """A new private key and its public key, as PEM."""
+    key, pem = Ed25519PrivateKey.generate(), serialization.Encoding.PEM
+    return (
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()),
+        key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo),
+    )
 
 
 def public_key(path: str | os.PathLike[str]) -> str:
@@ -81,9 +93,9 @@ def signed_by(envelope: Envelope, public: str) -> bool:
     return False
 
 
-def _read_key(path: Path) -> Ed25519PrivateKey | Ed25519PublicKey:
+def _read_key(path: Path, pem: bytes | None = None) -> Ed25519PrivateKey | Ed25519PublicKey:
     try:
-        pem = path.read_bytes()
+        pem = pem or path.read_bytes()
         key = (
             serialization.load_pem_public_key(pem)
             if b"PUBLIC KEY" in pem

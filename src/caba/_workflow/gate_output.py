@@ -42,7 +42,9 @@ def require_replaceable(out: Path, origin: Provenance | None) -> None:
     try:
         record = open_receipt((out / RECEIPT_NAME).read_bytes()).record
     except (OSError, CabaError) as error:
-        raise InputError(f"{out}: it holds {some(entries)}, and no whole receipt of a gate. {_FIX}") from error
+        raise InputError(
+            f"{out}: it holds {some(entries)}, and no whole receipt of a gate. {_FIX}"
+        ) from error
     if faults := file_faults(record, manifest(out, files_beside_receipt(out))):
         raise InputError(f"{out}: it has changed since a gate wrote it ({'; '.join(faults)}). {_FIX}")
     models = record.models

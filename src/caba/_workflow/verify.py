@@ -1,14 +1,17 @@
 """`caba.verify`: check a receipt, its signer and the files beside it."""
 
+import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from caba._errors import CabaError, InputError, VerificationError
 from caba._files.manifest import RECEIPT_NAME, files_beside_receipt, manifest
-from caba._receipts.checks import file_faults, open_receipt
+from caba._receipts.checks import differing_files, open_receipt
+from caba._receipts.entries import Admission, Proposal
+from caba._receipts.entry_checks import is_entry, open_entry
 from caba._receipts.signing import public_key
 
 _LARGEST_RECEIPT = 64 << 20
@@ -19,16 +22,17 @@ class Verification:
     """A receipt that is whole, and whose files are those it shipped.
 
     Attributes:
-        verdict: The decision that it records, which may be a rejection.
-        step: The step that it kept.
+        verdict: The decision that it records, which may be a rejection. From a store it may also
+            be "staged", or the kind of an entry that no key decided, such as "init" or "override".
+        step: The step that it kept, if the gate ran.
         files: How many shipped files were checked.
-        signer: "trusted" if one of the given keys signed it; "unchecked" if it is signed and no key was given.
+        signer: "trusted" if a given key signed it; "unchecked" if it is signed and no key was given.
         public_key: The signer's key in hex.
         receipt: The statement, as JSON data.
     """
 
-    verdict: Literal["accept", "reject"]
-    step: float
+    verdict: str
+    step: float | None
     files: int
     signer: Literal["trusted", "unchecked", "unsigned"]
     public_key: str | None
@@ -46,7 +50,7 @@ def verify(
     Nothing is measured again. Without `trust`, anyone could have written the receipt.
 
     Args:
-        receipt: `receipt.json`, or the folder that holds it.
+        receipt: `receipt.json`, or the folder that holds it, from a gate or a store's export.
         trust: PEM files of keys, one of which must have signed it.
         model: The shipped model's folder, if it is not the receipt's.
 
@@ -60,29 +64,47 @@ def verify(
     try:
         if path.stat().st_size > _LARGEST_RECEIPT:
             raise InputError(f"it is larger than {_LARGEST_RECEIPT >> 20} MiB, which no receipt is")
-        opened = open_receipt(path.read_bytes())
-        record = opened.record
+        content = path.read_bytes()
+        claimed, shipped = _store_entry(content) if is_entry(content) else _gate_receipt(content)
         names = [name for name in files_beside_receipt(folder) if _could_load(folder / name, path, folder)]
         # A rejection kept among other files makes no claim about them.
-        found = manifest(folder, names) if record.models.shipped else {}
+        found = manifest(folder, names) if shipped else {}
     except OSError as error:
         raise InputError(f"{error.filename}: cannot be read ({error.strerror}). Check the path.") from error
     except CabaError as error:
         raise type(error)(f"{path}: {error}.") from error
-    if trusted and record.signer not in trusted:
-        cause = (
-            f"it is signed by {record.signer}, which is not a trusted key"
-            if record.signer
-            else "it is not signed"
-        )
+    key = claimed.public_key
+    if trusted and key not in trusted:
+        cause = f"it is signed by {key}, which is not a trusted key" if key else "it is not signed"
         raise VerificationError(f"{path}: {cause}.")
-    if faults := file_faults(record, found):
+    if faults := differing_files(shipped, found):
         raise VerificationError(
             f"{folder}: these are not the files that {path.name} shipped ({'; '.join(faults)}). "
             "If the model is in another folder, name it with --model."
         )
-    signer: Any = "trusted" if trusted else "unchecked" if record.signer else "unsigned"
-    return Verification(record.verdict, record.step, len(found), signer, record.signer, opened.statement)
+    return replace(claimed, signer="trusted") if trusted else claimed
+
+
+def _gate_receipt(content: bytes) -> tuple[Verification, dict[str, str]]:
+    opened = open_receipt(content)
+    record = opened.record
+    files = record.models.shipped.files if record.models.shipped else {}
+    signer: Any = "unchecked" if record.signer else "unsigned"
+    return Verification(
+        record.verdict, record.step, len(files), signer, record.signer, opened.statement
+    ), files
+
+
+def _store_entry(content: bytes) -> tuple[Verification, dict[str, str]]:
+    entry, _, payload = open_entry(content)
+    change = entry.change
+    files = change.model.files if change.model else {}
+    verdict, step = (
+        (change.verdict, change.gate.step)
+        if isinstance(change, Proposal | Admission)
+        else (change.kind, None)
+    )
+    return Verification(verdict, step, len(files), "unchecked", entry.signer, json.loads(payload)), files
 
 
 def _could_load(file: Path, receipt: Path, folder: Path) -> bool:

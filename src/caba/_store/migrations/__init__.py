@@ -1,0 +1,1 @@
+"""The ledger's schema, as Alembic migrations. Signed entries are never rewritten."""

@@ -1,0 +1,1 @@
+"""The verbs of a store, one deployed model's history."""

@@ -1,0 +1,189 @@
+"""Crashes, full disks and races. A program of its own, since each trial is a fork and needs no threads.
+
+Usage: python -m tests.store.crashes SCENARIO STORAGE_JSON, in an empty folder.
+"""
+
+import gc
+import importlib
+import json
+import os
+import resource
+import shutil
+import signal
+import sys
+import traceback
+from pathlib import Path
+
+import fsspec
+import numpy as np
+
+import caba
+from caba._receipts import entries, parts
+from tests.store import faults, world
+from tests.store.world import head
+
+STORAGE = json.loads(sys.argv[2])
+fsspec.register_implementation("bucket", world.Bucket)
+ANCHORS = world.rows("old", 20, 1)
+
+
+def fork(work):
+    """Start work in a child, which exits 0 if it is done and 2 if caba refuses."""
+    gc.collect()
+    if child := os.fork():
+        return child
+    try:
+        work()
+        os._exit(0)
+    except caba.InputError:
+        os._exit(2)
+    except BaseException:  # noqa: BLE001
+        traceback.print_exc()
+        os._exit(1)
+
+
+def wait(child):
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def standing():
+    """The whole state, once the store has been checked from its first entry."""
+    try:
+        store = caba.Store()
+    except caba.InputError:
+        return None
+    store.verify()
+    exported = caba.verify("out").receipt["predicate"]["number"] if Path("out").exists() else None
+    return store.status()["entries"], store.state().serving, exported
+
+
+def sweep(name, verb, hinder):
+    """Hinder the verb later and later, until it gets through. Each time the store is whole: old or new."""
+    before = standing()
+    for trial in range(1, 200):
+        status = wait(fork(lambda trial=trial: (hinder(trial), verb())))
+        now = standing()
+        assert status in (0, 2, -signal.SIGKILL), (name, trial, status)
+        if now != before:
+            assert before is None or now[0] - before[0] == (name != "export"), (name, trial, before, now)
+            return trial
+        assert status != 0, (name, trial)
+    raise AssertionError(name)
+
+
+def life(hinder):
+    def results():
+        return {name: {"old": np.ones(200)} for name in ("staged", "v0")}
+
+    verbs = {
+        "init": lambda: caba.Store.init(head(), **STORAGE),
+        "anchors": lambda: caba.Store().add_anchors(ANCHORS),
+        "task": lambda: caba.Store().add_task("old"),
+        "first export": lambda: caba.Store().export("out"),
+        "propose": lambda: caba.Store().propose(head(skill=1)),
+        "admit": lambda: caba.Store().admit(results()),
+        "export": lambda: caba.Store().export("out"),
+        "override": lambda: caba.Store().override(head(drift=9), reason="test"),
+        "rollback": lambda: caba.Store().rollback(),
+        "gc": lambda: caba.Store().gc(keep=0),
+    }
+    trials = {name: sweep(name.split()[-1], verb, hinder) for name, verb in verbs.items()}
+    store = caba.Store()
+    store.gc()
+    assert len(list(world.artifact().iterdir())) == store.verify().files
+    assert standing() == (8, 1, 4)
+    return trials
+
+
+def full_disk(trial):
+    """The kernel itself refuses to let any file grow past a size, which rises until the verb fits."""
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (int(30 * 2**trial),) * 2)
+
+
+def race(*, retention_only):
+    store = caba.Store.init(head(), retention_only=retention_only, **STORAGE)
+    store.add_anchors(ANCHORS)
+    del store
+    (ready, is_ready), (go, start) = os.pipe(), os.pipe()
+
+    def proposer(n):
+        from caba._store.history import History
+
+        commit = History.commit
+
+        # All eight have measured against version 0 before any may commit.
+        def together(*arguments):
+            os.write(is_ready, b".")
+            os.read(go, 1)
+            return commit(*arguments)
+
+        History.commit = together
+        caba.Store().propose(head(skill=1 + n), new_task=None if retention_only else "new")
+
+    children = [fork(lambda n=n: proposer(n)) for n in range(8)]
+    for _ in children:
+        os.read(ready, 1)
+    os.write(start, b"." * 8)
+    statuses = sorted(map(wait, children))
+    store = caba.Store()
+    return {
+        "statuses": statuses,
+        "entries": store.verify().entries,
+        "attempts": store.state().account.attempts,
+    }
+
+
+def retrying():
+    """Eight processes, each proposing until it ships."""
+    caba.Store.init(head(), retention_only=True, **STORAGE).add_anchors(ANCHORS)
+
+    def proposer(n):
+        for _ in range(50):
+            try:
+                return caba.Store().propose(head(skill=1 + n))
+            except caba.InputError as error:
+                assert "changed while" in str(error)  # noqa: PT017
+        raise AssertionError
+
+    statuses = [wait(child) for child in [fork(lambda n=n: proposer(n)) for n in range(8)]]
+    store = caba.Store()
+    store.verify()
+    return {"statuses": statuses, "parents": [entry.change.parent for entry in store.log(kind="proposal")]}
+
+
+def warm_up():
+    """Load every module before the forks, in a store of its own."""
+    store = caba.Store.init(head(), "warm", key="warm/key.pem")
+    store.add_anchors(ANCHORS)
+    store.add_task("old")
+    store.propose(head(skill=1))
+    store.override(reason="warm")
+    store.rollback()
+    store.export("warm/out")
+    store.gc(keep=0)
+    store.verify()
+    caba.verify("warm/out")
+    importlib.import_module("caba._workflow.store.admit")
+    for part in (*vars(entries).values(), *vars(parts).values()):
+        if isinstance(part, type) and issubclass(part, parts.Part):
+            part.model_rebuild()
+    if STORAGE:
+        world.sql(STORAGE["database"], "SELECT 1")
+    shutil.rmtree("warm")
+    del store
+    gc.collect()
+    gc.freeze()
+
+
+if __name__ == "__main__":
+    warm_up()
+    scenarios = {
+        "fail": lambda: life(lambda nth: faults.arm(nth, kill=False)),
+        "kill": lambda: life(lambda nth: faults.arm(nth, kill=True)),
+        "full": lambda: life(full_disk),
+        "race": lambda: race(retention_only=True),
+        "race to stage": lambda: race(retention_only=False),
+        "retrying": retrying,
+    }
+    print(json.dumps(scenarios[sys.argv[1]]()))  # noqa: T201
