@@ -44,7 +44,9 @@ def test_json_has_the_fields_of_python(cli, heads):
         "step": 1,
         "anchor": drift["worst_anchor"],
         "kl": drift["worst_kl"],
-        "reference": None,
+        "score": drift["worst_kl"],
+        "tag": None,
+        "fits": False,
     }
     assert 0 < drift["mean_kl"] < drift["worst_kl"]
 

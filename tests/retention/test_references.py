@@ -53,7 +53,7 @@ def test_a_step_fits_every_reference_as_in_an_exhaustive_loop(seed, budget):
         [own, *others]
     )
     for step, witness in decision.outcome.witnesses.items():
-        start = pinned[int(decision.refuted_by[step][1])] if step in decision.refuted_by else old
+        start = pinned[int(witness.limit.reference[1])] if witness.limit.reference else old
         assert witness.kl == pytest.approx(plain_kl(start, blend(old, new, step), rows)[witness.anchor])
 
 
@@ -73,7 +73,7 @@ def test_a_language_model_of_any_kind_can_be_the_reference(base, lora, tmp_path,
     decision = decide(update, terms(100), silent, [Reference("old", folder, np.arange(2, 5), budget)])
 
     assert 0 < decision.outcome.step < 1
-    assert set(decision.refuted_by.values()) == {"old"}
+    assert {witness.limit.reference for witness in decision.outcome.witnesses.values()} == {"old"}
     shipped = decision.policy.model()
     assert decision.references[0].worst_kl == pytest.approx(
         worst(plain_drift(pinned, shipped, PAIRS[2:5])), rel=1e-3

@@ -4,10 +4,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from caba import InputError
-from caba._retention.contracts import WorstPosition
+from caba._retention.contracts import Limit
 from caba._retention.grid import grid_steps
+from caba._retention.rules import Rule
 from caba._retention.scores import Peak, Scores
-from caba._retention.search import search
+from caba._retention.search import Search
+
+
+def search(table, probe, budget, allowance, count):
+    return Search(probe, [Limit(Rule(), budget, allowance, count)], count).down(table)
 
 
 class TableProbe:
@@ -45,7 +50,7 @@ def test_the_answer_is_that_of_exhaustive_search(drawn, batch):
     table, count = drawn
     passing = [step for step, rows in table.items() if all(kl + 0.1 <= 1 for row in rows for kl in row)]
 
-    outcome = search(table, TableProbe(table, batch), WorstPosition(1.0, 0.1), count)
+    outcome = search(table, TableProbe(table, batch), 1.0, 0.1, count)
 
     assert outcome.step == max(passing, default=0)
     assert list(outcome.witnesses) == [step for step in table if step > outcome.step]
@@ -62,7 +67,7 @@ def test_a_rising_curve_costs_at_most_two_passes(seed):
     table = {step: (slopes * step**2)[:, None] for step in grid_steps(grid=0.01)}
     probe = TableProbe(table, batch=8)
 
-    outcome = search(table, probe, WorstPosition(0.05, 0), 500)
+    outcome = search(table, probe, 0.05, 0, 500)
 
     assert outcome.step == np.floor(100 * np.sqrt(0.05 / slopes.max())) / 100
     assert probe.cost <= 2 * 500 + 2 * len(table)
@@ -75,7 +80,7 @@ def test_a_probe_that_skips_an_anchor_cannot_cause_an_accept():
 
     table = {1.0: [np.zeros(1), np.zeros(1), np.ones(1)]}
     with pytest.raises(RuntimeError, match="every anchor"):
-        search(table, Skipping(table), WorstPosition(0.5, 0), 3)
+        search(table, Skipping(table), 0.5, 0, 3)
 
 
 def test_peaks_put_nan_first_and_break_ties_by_order():

@@ -80,6 +80,10 @@ class FeatureAnchors:
     def has_ids(self) -> bool:
         return self._ids is not None
 
+    @property
+    def has_labels(self) -> bool:
+        return self._labels is not None
+
     @cached_property
     def ids(self) -> list[str]:
         return list(map(str, range(len(self))) if self._ids is None else self._ids)
@@ -90,7 +94,7 @@ class FeatureAnchors:
 
     @cached_property
     def labels(self) -> list[str | None]:
-        """Each row's label as text, or None. A gate never reads them."""
+        """Each row's label as text, or None."""
         return self._texts(self._labels)
 
     @cached_property
@@ -107,6 +111,10 @@ class FeatureAnchors:
     def rows(self, anchors: Indices) -> list[NDArray[np.float64]]:
         """The anchors' features, in consecutive pieces that copy nothing needlessly."""
         return [self._slice(run) for run in runs(anchors)]
+
+    def inputs(self, anchors: Indices | slice) -> NDArray[np.float64]:
+        """The anchors' features as one matrix."""
+        return self._slice(anchors) if isinstance(anchors, slice) else np.concatenate(self.rows(anchors))
 
     def row(self, anchor: int) -> NDArray[np.float64]:
         """One anchor's features, as a matrix of one row."""

@@ -7,6 +7,8 @@ from typing import Any
 import click
 
 from caba._cli.output import json_option
+from caba._models.settings import options
+from caba._retention.rules import CONTRACTS, DIVERGENCES
 
 MODELS_HELP = """CURRENT and CANDIDATE are two linear heads (.npz or .safetensors), or two causal language
 models: a hub name, a transformers folder or a PEFT adapter folder."""
@@ -21,28 +23,49 @@ _INPUTS = [
         help="Held-out inputs. Text: JSON Lines. Features: .npy, .npz, CSV, TSV or Parquet.",
     ),
 ]
-_SERVING = [
+_CONTRACT = [
+    click.option(
+        "--contract",
+        type=click.Choice(list(CONTRACTS), case_sensitive=False),
+        metavar="NAME",
+        help=f"The figure that the budget bounds: {', '.join(CONTRACTS)}.  [default: worst-position]",
+    ),
+    click.option("--violations", type=int, metavar="N", help="Let this many anchors be over budget."),
+    click.option(
+        "--quantile", type=float, metavar="Q", help="Hold only this share of anchors to the budget."
+    ),
+    click.option(
+        "--divergence",
+        type=click.Choice(list(DIVERGENCES), case_sensitive=False),
+        metavar="NAME",
+        help=f"{', '.join(DIVERGENCES)}.  [default: forward-kl; euclidean for executed actions]",
+    ),
     click.option("--temperature", default=1.0, help="The temperature that you serve at."),
-    click.option(
-        "--chat-template",
-        type=click.Path(path_type=Path),
-        metavar="FILE",
-        help="Your server's Jinja chat template.",
-    ),
-    click.option("--tokenizer", metavar="NAME", help="A folder or hub name, for models saved without one."),
-    click.option(
-        "--max-new-tokens", default=64, help="The longest reply written for a prompt that has none."
-    ),
-    click.option("--device", metavar="NAME", help="cpu, cuda or cuda:N.  [default: cuda if there is one]"),
-    json_option,
 ]
 
 
-def with_models_and(*own: Callable[..., Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def _settings(*, gating: bool) -> list[Callable[..., Any]]:
+    return [
+        click.option(
+            f"--{own.name.replace('_', '-')}",
+            default=own.default,
+            type=click.Path(path_type=Path) if how.type is Path else how.type,
+            is_flag=how.type is bool,
+            metavar=how.metavar,
+            help=how.help,
+        )
+        for own, how in options()
+        if gating or not how.gate_only
+    ]
+
+
+def with_models_and(
+    *own: Callable[..., Any], gating: bool = False
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """The shared arguments, with a command's own options where help should list them."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        for option in reversed([*_INPUTS, *own, *_SERVING]):
+        for option in reversed([*_INPUTS, *own, *_CONTRACT, *_settings(gating=gating), json_option]):
             command = option(command)
         return command
 

@@ -3,37 +3,16 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
-from caba._errors import InputError
-from caba._progress import Progress, silent
+from caba._models.settings import Settings as Settings
+from caba._progress import Progress
 from caba._retention.allowance import Rounding
+from caba._retention.labels import Labels
+from caba._retention.outputs import Categorical, Output
 from caba._retention.scores import Indices
 from caba._retention.seam import Layout, Policy, Predictor, UpdatePath
-
-
-@dataclass(frozen=True)
-class Settings:
-    """Choices that only some kinds of model use.
-
-    Attributes:
-        kept: A folder in which outputs are kept from one decision to the next.
-        kept_secret: The key that authenticates them.
-    """
-
-    max_rank: int | None = None
-    device: str | None = None
-    tokenizer: Any = None
-    chat_template: str | Path | None = None
-    max_new_tokens: int = 64
-    progress: Progress = silent
-    kept: Path | None = None
-    kept_secret: bytes = b""
-
-    def __post_init__(self) -> None:
-        for name, value in (("largest rank", self.max_rank), ("number of new tokens", self.max_new_tokens)):
-            if value is not None and value < 1:
-                raise InputError(f"The {name} is {value}; give a whole number from 1.")
+from caba._retention.steps import Steps
 
 
 @dataclass(frozen=True)
@@ -44,6 +23,7 @@ class Stored:
         base: Where an adapter's base is, whatever its configuration names.
         address: What an adapter that ships on this model names as its base.
         revision: And at which hub revision.
+        kind: Its kind, as it was recorded.
     """
 
     folder: Path
@@ -51,6 +31,7 @@ class Stored:
     base: "Stored | None" = None
     address: str = ""
     revision: str | None = None
+    kind: str | None = None
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -69,7 +50,7 @@ class Provenance:
     """What a receipt says about the inputs, beyond the anchors' own digest.
 
     Attributes:
-        path: The kind of path between the models.
+        path: The name of the path between the models, such as "weights".
         libraries: The distributions whose versions could change a measurement.
         base: The model under an adapter.
         max_rank: The cap on an adapter's rank.
@@ -79,7 +60,7 @@ class Provenance:
 
     current: Identity
     candidate: Identity
-    path: Literal["weights", "adapter-updates"]
+    path: str
     libraries: tuple[str, ...]
     device: str = "cpu"
     base: Identity | None = None
@@ -135,6 +116,9 @@ class Update:
 
     Attributes:
         reference: Loads a further model, ready to predict the given anchors.
+        steps: Which steps the path offers, and what they mean.
+        output: What a row of predictions is.
+        labels: The right answers, if the anchors have any.
     """
 
     path: UpdatePath
@@ -143,3 +127,6 @@ class Update:
     arithmetic: Arithmetic
     provenance: Callable[[], Provenance]
     reference: Callable[[Any, Indices, Progress], Comparator]
+    steps: Steps = field(default_factory=Steps)
+    output: Output = field(default_factory=Categorical)
+    labels: Labels | None = None

@@ -1,6 +1,5 @@
 """Whether a receipt is whole and agrees with itself. This sees bytes and values only."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,8 +11,16 @@ from pydantic_core import from_json
 from caba._errors import InputError, VerificationError, some
 from caba._files.manifest import manifest_digest
 from caba._receipts.signing import open_envelope, signed_by
-from caba._receipts.statement import FORMAT_VERSION, ContractRecord, GateRecord, Statement, subjects_of
-from caba._retention.grid import grid_steps
+from caba._receipts.statement import (
+    FORMAT_VERSION,
+    BudgetRecord,
+    ContractRecord,
+    Finding,
+    GateRecord,
+    Statement,
+    subjects_of,
+)
+from caba._retention.steps import CONTINUOUS_PARTS, Steps
 
 
 @dataclass(frozen=True)
@@ -76,9 +83,18 @@ def differing_files(shipped: Mapping[str, str], found: Mapping[str, str]) -> lis
 
 
 @lru_cache(maxsize=64)
-def _terms(contract: ContractRecord) -> tuple[list[float], str]:
+def _terms(written: str) -> tuple[list[float], str, bool]:
     # A store checks thousands of records under a few contracts.
-    return grid_steps(grid=contract.grid, min_step=contract.min_step), contract.digest_of_json()
+    contract = ContractRecord.model_validate_json(written)
+    steps = Steps(tuple(contract.entries or ())).offered(grid=contract.grid or 1, min_step=contract.min_step)
+    whole = (
+        (contract.grid is None) != (contract.entries is None)
+        and not (contract.entries and contract.continuous)
+        and (contract.violations is not None) == (contract.name == "violations")
+        and (contract.quantile or 0) >= 1e-6 * (contract.name == "quantile")
+        and (contract.quantile is not None) == (contract.name == "quantile")
+    )
+    return steps, contract.digest_of_json(), whole
 
 
 def _json(content: bytes, failure: type[Exception]) -> Any:
@@ -97,19 +113,27 @@ def _contradictions(statement: Statement) -> Iterator[str]:
 def record_contradictions(record: GateRecord) -> Iterator[str]:
     """The ways in which a decision's figures do not bear out its verdict."""
     contract, measured = record.contract, record.measurement
-    limits = {None: (contract.budget, record.arithmetic.allowance)} | {
-        r.name: (r.budget, r.allowance) for r in record.references
-    }
+    budgets = {(b.reference, b.tag): b for b in record.budgets}
 
-    def fits(kl: float, reference: str | None) -> bool:
-        budget, allowance = limits.get(reference, (math.inf, 0))
-        return allowance >= 0 and kl + allowance <= budget
+    def refutes(witness: Finding) -> bool:
+        budget = budgets.get((witness.reference, witness.tag))
+        return (
+            budget is not None
+            and not _fits(witness.score, budget)
+            and _agree(contract, witness.kl, witness.score)
+        )
 
     accepted, count = record.verdict == "accept", record.anchors.count
-    worst = [(measured.worst_kl, None), *((r.worst_kl, r.name) for r in record.references)]
-    steps, digest = _terms(contract)
-    passed_over = [w.step for w in record.witnesses if not fits(w.kl, w.reference)] + record.unchanged_steps
+    steps, digest, whole = _terms(contract.model_dump_json())
+    passed_over = [w.step for w in record.witnesses if refutes(w)] + record.unchanged_steps
+    on_offer = record.step in steps
+    if contract.continuous:
+        passed_over = [step for step in passed_over if step in steps or step <= record.step]
+        on_offer |= (
+            contract.min_step <= record.step == round(record.step * CONTINUOUS_PARTS) / CONTINUOUS_PARTS
+        )
     faults = {
+        "the contract's settings do not go together": not whole,
         "the contract does not match its digest": record.contract_digest != digest,
         "a model's files do not match its digest": any(
             m and m.digest != manifest_digest(m.files) for _, m in record.models
@@ -117,11 +141,50 @@ def record_contradictions(record: GateRecord) -> Iterator[str]:
         "its step or shipped model denies its verdict": not accepted
         == (record.step > 0)
         == bool(record.models.shipped),
-        "the step kept is not the one measured": accepted
-        and (measured.step != record.step or record.step not in steps),
+        "the step kept is not the one measured": accepted and (measured.step != record.step or not on_offer),
         "it accepts on no anchors": accepted and not count and not contract.allow_empty_anchors,
-        "the worst KL does not fit the budget": accepted and count and not all(fits(*pair) for pair in worst),
+        "its budgets are not those of its contract and anchors": not _budgets_agree(record),
+        "its drift does not fit the budget": accepted and not _all_fit(record),
         "its witnesses do not refute exactly the larger steps": sorted(passed_over)
         != sorted(s for s in steps if s > record.step),
     }
     return (fault for fault, found in faults.items() if found)
+
+
+def _fits(score: float, budget: BudgetRecord) -> bool:
+    return budget.allowance >= 0 and score + budget.allowance <= budget.budget
+
+
+def _agree(contract: ContractRecord, kl: float, score: float) -> bool:
+    return contract.name != "worst-position" or kl == score or (kl != kl and score != score)
+
+
+def _all_fit(record: GateRecord) -> bool:
+    worst = {None: record.measurement.worst_kl} | {r.name: r.worst_kl for r in record.references}
+    return all(_fits(budget.score, budget) for budget in record.budgets) and all(
+        kl == kl
+        and _agree(
+            record.contract, kl, max((b.score for b in record.budgets if b.reference == name), default=0)
+        )
+        for name, kl in worst.items()
+    )
+
+
+def _budgets_agree(record: GateRecord) -> bool:
+    contract = record.contract
+    expected = {None: record.anchors.count} | {r.name: r.anchors for r in record.references}
+    amounts: dict[str | None, tuple[float, float]] = {None: (contract.budget, record.arithmetic.allowance)}
+    amounts |= {r.name: (r.budget, r.allowance) for r in record.references}
+    covered = dict.fromkeys(expected, 0)
+    for own in record.budgets:
+        if own.reference not in covered:
+            return False
+        covered[own.reference] += own.anchors
+        if own.tag is None:
+            if (own.budget, own.allowance) != amounts[own.reference]:
+                return False
+        elif own.tag not in contract.tag_budgets or (
+            own.reference is None and own.budget != contract.tag_budgets[own.tag]
+        ):
+            return False
+    return covered == expected

@@ -9,7 +9,8 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from caba._receipts.statement import Record, Sha256
+from caba._receipts.statement import ContractName, DivergenceName, Record, Sha256
+from caba._retention.steps import Fact
 
 Count = Annotated[int, Field(ge=0)]
 Positive = Annotated[int, Field(ge=1, le=10**9)]
@@ -47,6 +48,15 @@ class RetentionTerms(Part):
     tokenizer: str | None = None
     chat_template: str | None = None
     """The template itself, so that an edit of its file is an edit of the contract."""
+    contract: ContractName | None = None
+    """Null for worst-position."""
+    divergence: DivergenceName | None = None
+    violations: Count | None = None
+    quantile: Annotated[float, Field(gt=0, le=1)] | None = None
+    tag_budgets: dict[str, Amount] | None = None
+    continuous: bool | None = None
+    options: dict[str, Fact] | None = None
+    """Further settings of some kinds of model, each a key of [retention] in `caba.toml`."""
 
 
 class UtilityTerms(Part):

@@ -1,7 +1,8 @@
 """The receipt's format: an in-toto Statement v1 about the files that a decision shipped.
 
 It holds ids and hashes, never anchor content. Unknown fields are refused, since one of them could have
-turned the verdict. Infinity and NaN are written as the strings "Infinity" and "NaN".
+turned the verdict. Infinity and NaN are written as the strings "Infinity" and "NaN". Fields
+named for KL hold the divergence that the contract names.
 """
 
 import hashlib
@@ -11,6 +12,8 @@ from typing import Annotated, Any, Final, Literal
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, WithJsonSchema
 
 from caba._retention.grid import FINEST_GRID
+from caba._retention.rules import CONTRACTS, DIVERGENCES, Rule
+from caba._retention.steps import Fact
 
 FORMAT_VERSION: Final = 1
 STATEMENT_TYPE: Final = "https://in-toto.io/Statement/v1"
@@ -18,6 +21,9 @@ GATE_PREDICATE: Final = "urn:caba:gate"
 
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Nats = Annotated[float, WithJsonSchema({"anyOf": [{"type": "number"}, {"enum": ["Infinity", "NaN"]}]})]
+Budget = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+ContractName = Annotated[str, Field(pattern=f"^({'|'.join(CONTRACTS)})$")]
+DivergenceName = Annotated[str, Field(pattern=f"^({'|'.join(DIVERGENCES)})$")]
 Step = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -63,17 +69,30 @@ class Models(Record):
 class ContractRecord(Record):
     """What a step had to satisfy, and which steps were on offer."""
 
-    name: Literal["worst-position"]
-    divergence: Literal["kl"]
-    direction: Literal["forward"]
-    """KL(current ‖ shipped)."""
-    budget: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    name: ContractName
+    violations: Annotated[int, Field(ge=0)] | None
+    quantile: Annotated[float, Field(gt=0, le=1)] | None
+    output: Annotated[str, Field(pattern="^(categorical|gaussian|actions)$")]
+    divergence: DivergenceName
+    """forward-kl is KL(current ‖ shipped), and symmetric-kl the sum of both directions."""
+    budget: Budget
+    tag_budgets: dict[str, Budget]
+    """Tags whose anchors are judged apart from the rest."""
     temperature: Annotated[float, Field(gt=0)]
-    path: Literal["weights", "adapter-updates"]
-    grid: Annotated[float, Field(ge=FINEST_GRID, le=1)]
+    path: Annotated[str, Field(min_length=1)]
+    entries: Annotated[list[str], Field(min_length=1)] | None
+    """A finite path, most preferred first. Of n, the one at index k is step (n − k)/n."""
+    grid: Annotated[float, Field(ge=FINEST_GRID, le=1)] | None
+    """Null for a finite path."""
+    continuous: bool
+    """Whether millionths were on offer between the grid's steps."""
     min_step: Step
     max_rank: int | None
     allow_empty_anchors: bool
+
+    @property
+    def rule(self) -> Rule:
+        return Rule(self.name, self.divergence, self.violations, self.quantile)
 
 
 class AnchorSet(Record):
@@ -83,6 +102,10 @@ class AnchorSet(Record):
     count: int
     positions: int
     """Scored positions over all anchors."""
+    labels_digest: Sha256 | None
+    """Covers each position's label, if the contract reads them."""
+    tags_digest: Sha256 | None
+    """Covers each anchor's tag, if some have their own budget."""
     tokens_digest: Sha256 | None
     """Covers the token ids and scored positions, and so the tokenizer, the template and generated replies."""
     generated_replies: dict[str, int]
@@ -94,15 +117,32 @@ class AnchorSet(Record):
 
 
 class Finding(Record):
-    """One scored position at one step."""
+    """One scored position at one step, and the contract's figure there."""
 
     step: Step
     anchor: str
     position: int
     """Counted from 0 among the anchor's scored positions."""
     kl: Nats
+    score: Nats
+    """Exact in a trace. In a witness, the least that it can be."""
     reference: str | None = None
     """The reference that it is measured from; null for the current model."""
+    tag: str | None = None
+    """The tag whose own budget the figure is held to."""
+
+
+class BudgetRecord(Record):
+    """One budget, and the contract's figure on the anchors that it covers, at the step measured."""
+
+    reference: str | None
+    tag: str | None
+    anchors: Annotated[int, Field(ge=1)]
+    budget: Budget
+    allowance: Nats
+    score: Nats
+    over: int | None
+    """Anchors that are over it. Null for a reference, and where the budget is not on a divergence."""
 
 
 class ReferenceRecord(Record):
@@ -125,12 +165,15 @@ class Measurement(Record):
     worst_anchor: str | None
     mean_kl: Nats
     flips: int
+    fixed: int | None
+    """Labelled positions whose top choice became right; null without labels."""
+    broken: int | None
     scores_digest: Sha256
     """SHA-256 of every position's KL as little-endian float64, in the anchors' order."""
 
 
 class ArithmeticRecord(Record):
-    """How the divergences were computed. A step passes only if its worst KL plus the allowance fits."""
+    """How the divergences were computed. A step passes only if its figure plus the allowance fits."""
 
     precision: Literal["float32", "float64"]
     device: str
@@ -145,14 +188,18 @@ class GateRecord(Record):
     created: AwareDatetime
     verdict: Literal["accept", "reject"]
     step: Step
+    path_facts: dict[str, Fact]
+    """What the path says about the step measured, such as the threshold that it stands for."""
     models: Models
     contract: ContractRecord
     contract_digest: Sha256
     anchors: AnchorSet
     measurement: Measurement
+    budgets: list[BudgetRecord]
+    """An accept fits every one."""
     references: list[ReferenceRecord]
     witnesses: list[Finding]
-    """For each step above the one kept, a position that refutes it."""
+    """For each step above the one kept, what refutes it."""
     unchanged_steps: list[Step]
     """Steps above the one kept that change no weight, and so need no witness."""
     trace: list[Finding] | None

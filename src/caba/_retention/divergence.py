@@ -1,5 +1,7 @@
-"""Forward KL between softmax distributions, for NumPy and torch alike."""
+"""Divergences between softmax distributions, for NumPy and torch alike."""
 
+import math
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,18 +26,64 @@ def forward_kl(before: Array, after: Array) -> tuple[NDArray[np.float64], NDArra
     Both are logits of shape (rows, choices), in float32 or float64; sums are taken in float64. A choice
     that `before` rules out (−∞) adds nothing. One that only `after` rules out gives +∞. NaN stays NaN.
     """
-    xp = np if isinstance(before, np.ndarray) else array_namespace(before)
-    rows, choices = before.shape
-    block = max(2, _CPU_BLOCK // choices) if str(before.device) == "cpu" else rows
+    kl, flipped = by_blocks(_block_kl, before, after)
+    return np.maximum(kl, 0.0), flipped
+
+
+def jensen_shannon(before: Array, after: Array) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """Like `forward_kl`: the mean of each side's KL to the even mixture of the two. At most log 2."""
+    divergence, flipped = by_blocks(_block_jensen_shannon, before, after)
+    return np.maximum(divergence, 0.0), flipped
+
+
+def total_variation(before: Array, after: Array) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """Like `forward_kl`: the share of the probability that moved."""
+    moved, flipped = by_blocks(_block_total_variation, before, after)
+    return moved, flipped
+
+
+def by_blocks(function: Callable[..., tuple[Array, ...]], *arrays: Array) -> list[NDArray[Any]]:
+    """Call `function(xp, *arrays)` on a few rows at a time, and bring its columns to the host."""
+    first = arrays[0]
+    xp = np if isinstance(first, np.ndarray) else array_namespace(first)
+    rows, choices = first.shape
+    block = max(2, _CPU_BLOCK // choices) if str(first.device) == "cpu" else rows
     with np.errstate(all="ignore"):
         if rows <= block:
-            kl, flipped = _block_kl(xp, before, after)
-        else:
-            parts = [
-                _block_kl(xp, before[i : i + block], after[i : i + block]) for i in range(0, rows, block)
-            ]
-            kl, flipped = (xp.concat(column) for column in zip(*parts, strict=True))
-        return np.maximum(on_host(kl), 0.0), on_host(flipped)
+            return list(map(on_host, function(xp, *arrays)))
+        parts = [function(xp, *(a[i : i + block] for a in arrays)) for i in range(0, rows, block)]
+        return [on_host(xp.concat(column)) for column in zip(*parts, strict=True)]
+
+
+def log_total(xp: Any, logs: Array) -> Array:
+    """The log of each row's sum of exponentials, as a column; −∞ for a row of −∞."""
+    top = xp.max(logs, axis=1, keepdims=True)
+    top = xp.where(xp.isfinite(top), top, 0.0)
+    return xp.log(xp.sum(xp.exp(logs - top), axis=1, keepdims=True)) + top
+
+
+def log_softmax(xp: Any, logits: Array) -> Array:
+    """Log-probabilities in float64."""
+    logits = xp.asarray(logits, dtype=xp.float64)
+    logits = logits - xp.max(logits, axis=1, keepdims=True)
+    return logits - xp.log(xp.sum(xp.exp(logits), axis=1, keepdims=True))
+
+
+def _flipped(xp: Any, before: Array, after: Array) -> Array:
+    tops = [side == xp.max(side, axis=1, keepdims=True) for side in (before, after)]
+    return ~xp.any(tops[0] & tops[1], axis=1)
+
+
+def _block_jensen_shannon(xp: Any, before: Array, after: Array) -> tuple[Array, Array]:
+    sides = log_softmax(xp, before), log_softmax(xp, after)
+    middle = xp.logaddexp(*sides) - math.log(2)
+    terms = sum(xp.where(side == -xp.inf, 0.0, xp.exp(side) * (side - middle)) for side in sides)
+    return xp.sum(terms, axis=1) / 2, _flipped(xp, before, after)
+
+
+def _block_total_variation(xp: Any, before: Array, after: Array) -> tuple[Array, Array]:
+    moved = xp.abs(xp.exp(log_softmax(xp, before)) - xp.exp(log_softmax(xp, after)))
+    return xp.sum(moved, axis=1) / 2, _flipped(xp, before, after)
 
 
 def _block_kl(xp: Any, before: Array, after: Array) -> tuple[Array, Array]:

@@ -2,22 +2,57 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from caba._progress import Progress
-from caba._retention.divergence import Array, forward_kl, softmax
-from caba._retention.scores import Indices, Peak, Scores
+from caba._retention import labels as labelled
+from caba._retention.divergence import Array
+from caba._retention.outputs import Categorical, Compared, Output, Shift
+from caba._retention.rules import Rule
+from caba._retention.scores import Indices, Peak, Scores, joined
 from caba._retention.seam import Layout, Policy, Predictor
 
 
 @dataclass(frozen=True)
-class Shift:
-    """The choice whose probability moved most at one position."""
+class Meter:
+    """Turns two models' predictions into scores.
 
-    choice: int
-    before: float
-    after: float
+    Attributes:
+        tie: Logits this close could have either order.
+    """
+
+    output: Output = Categorical()  # noqa: RUF009 - It is frozen.
+    rule: Rule = Rule()  # noqa: RUF009 - Likewise.
+    temperature: float = 1.0
+    labels: labelled.Labels | None = None
+    tie: float = 0.0
+
+    @property
+    def _divergence(self) -> str:
+        return self.rule.divergence or self.output.divergences[0]
+
+    def served(self, predictions: Array) -> Array:
+        return predictions if self.temperature == 1 else predictions / self.temperature
+
+    def compare(self, before: Array, after: Array) -> Compared:
+        return self.output.compare(self._divergence, before, after)
+
+    def columns(self, before: Array, after: Array, labels: Indices | None) -> tuple[Any, ...]:
+        """A chunk's columns of `Scores`."""
+        kl, flipped = self.compare(before, after)
+        mended = None if labels is None else labelled.mended(before, after, labels, flipped)
+        if not self.rule.reads_labels:
+            return kl, flipped, mended, None
+        labels = np.full(len(kl), labelled.NO_LABEL) if labels is None else labels
+        if self.rule.name == "exact-match":
+            charged = labelled.matches(before, after, labels, tie=self.tie)
+        elif self.rule.name == "bits":
+            charged = labelled.extra_bits(before, after, labels)
+        else:
+            charged = np.minimum(kl, labelled.beyond_corrections(self._divergence, before, after, labels))
+        return kl, flipped, mended, charged
 
 
 class DriftProbe:
@@ -28,15 +63,11 @@ class DriftProbe:
         current: Predictor,
         policy_at: Callable[[float], Policy | None],
         layout: Layout,
-        *,
-        temperature: float,
+        meter: Meter,
         progress: Progress,
     ) -> None:
         self._current = self._unmoved = current
-        self._policy_at = policy_at
-        self._layout = layout
-        self._temperature = temperature
-        self._progress = progress
+        self._policy_at, self._layout, self._meter, self._progress = policy_at, layout, meter, progress
         self._held: dict[float, Policy | None] = {}
 
     def policy(self, step: float) -> Policy | None:
@@ -45,11 +76,9 @@ class DriftProbe:
             self._held = {step: self._policy_at(step)}
         return self._held[step]
 
-    def against(self, reference: Predictor) -> "DriftProbe":
+    def against(self, reference: Predictor, meter: Meter) -> "DriftProbe":
         """A probe of the same policies, measured from another model."""
-        probe = DriftProbe(
-            reference, self.policy, self._layout, temperature=self._temperature, progress=self._progress
-        )
+        probe = DriftProbe(reference, self.policy, self._layout, meter, self._progress)
         probe._unmoved = self._unmoved
         return probe
 
@@ -57,16 +86,26 @@ class DriftProbe:
         done = 0
         for batch in self._layout.batches(anchors):
             self._progress(f"Step {step:g}", done, len(anchors))
-            # Unlike a loop, `map` lets go of each chunk before it asks for the next.
-            parts = list(map(forward_kl, *self._logits(step, batch)))
-            kl, flipped = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
             done += len(batch)
-            yield Scores(batch, self._layout.counts(batch), kl, flipped)
+            yield self._score(step, batch)
+
+    def _score(self, step: float, batch: Indices) -> Scores:
+        meter, done = self._meter, 0
+        labels = meter.labels and meter.labels(batch)
+
+        def columns(before: Array, after: Array) -> tuple[Any, ...]:
+            nonlocal done
+            done += len(before)
+            return meter.columns(before, after, None if labels is None else labels[done - len(before) : done])
+
+        # Unlike a loop, `map` lets go of each chunk before it asks for the next.
+        chunks = list(map(columns, *self._predictions(step, batch)))
+        return Scores(batch, self._layout.counts(batch), *joined(chunks))
 
     def revisit(self, step: float, peak: Peak) -> Peak:
         self._progress(f"Step {step:g}", 0, 1)
-        logits = (p.predict_at(peak.anchor, peak.position) for p in (self._current, self._at(step)))
-        (kl,), _ = forward_kl(*map(self._served, logits))
+        rows = (p.predict_at(peak.anchor, peak.position) for p in (self._current, self._at(step)))
+        (kl,), _ = self._meter.compare(*map(self._meter.served, rows))
         return Peak(peak.anchor, peak.position, float(kl))
 
     def shifts(self, step: float, peaks: list[Peak]) -> list[Shift]:
@@ -77,19 +116,14 @@ class DriftProbe:
         counts = self._layout.counts(anchors)
         wanted = counts.cumsum() - counts + [peak.position for peak in peaks]
         shifts = []
-        for before, after in zip(*self._logits(step, anchors), strict=True):
+        for before, after in zip(*self._predictions(step, anchors), strict=True):
             rows = wanted[(wanted >= 0) & (wanted < len(before))].tolist()
             wanted = wanted - len(before)
-            for old, new in zip(softmax(before[rows]), softmax(after[rows]), strict=True):
-                choice = int(np.abs(new - old).argmax())
-                shifts.append(Shift(choice, float(old[choice]), float(new[choice])))
+            shifts += [self._meter.output.shift(before[row], after[row]) for row in rows]
         return shifts
 
-    def _logits(self, step: float, anchors: Indices) -> list[Iterator[Array]]:
-        return [map(self._served, side.predict(anchors)) for side in (self._current, self._at(step))]
+    def _predictions(self, step: float, anchors: Indices) -> list[Iterator[Array]]:
+        return [map(self._meter.served, side.predict(anchors)) for side in (self._current, self._at(step))]
 
     def _at(self, step: float) -> Predictor:
         return self.policy(step) or self._unmoved
-
-    def _served(self, logits: Array) -> Array:
-        return logits if self._temperature == 1 else logits / self._temperature

@@ -12,13 +12,13 @@ class Predictor(Protocol):
     """One model, bound to the anchors."""
 
     def predict(self, anchors: Indices) -> Iterator[Array]:
-        """Logits of shape (positions, choices), in bounded chunks, anchor after anchor.
+        """One row for each scored position, such as logits, in bounded chunks, anchor after anchor.
 
         Models bound to one layout cut their chunks at the same places.
         """
 
     def predict_at(self, anchor: int, position: int) -> Array:
-        """The logits of one scored position, of shape (1, choices), as cheaply as they can be had."""
+        """One scored position, as a matrix of one row, as cheaply as it can be had."""
 
 
 class Policy(Predictor, Protocol):
@@ -57,4 +57,4 @@ class Layout(Protocol):
         """What comes just before a scored position, for a person to read."""
 
     def choice(self, index: int) -> str:
-        """The name of a token or class."""
+        """The name of a column: a token, a class or a dimension of an action."""

@@ -10,12 +10,19 @@ from typing import Any
 from pydantic import ValidationError
 
 from caba._errors import InputError
+from caba._models.settings import Settings, options
 from caba._receipts.parts import AnchorTerms, RetentionTerms, StoreContract, UtilityTerms
+from caba._retention.rules import Rule
 
 CONTRACT_NAME = "caba.toml"
 _REFERENCE_FACTOR = 10
+_OPTIONS = {
+    own.name: how.type
+    for own, how in options()
+    if how.contract and own.name not in RetentionTerms.model_fields
+}
 _KEYS = {
-    "retention": [*RetentionTerms.model_fields],
+    "retention": [*(key for key in RetentionTerms.model_fields if key != "options"), *_OPTIONS],
     "utility": [*UtilityTerms.model_fields],
     "anchors": [*AnchorTerms.model_fields],
     "storage": ["database", "artifacts"],
@@ -56,6 +63,17 @@ min_step = 0.0
 temperature = 1.0
 # Let an update through unchecked while no anchor protects.
 allow_empty_anchors = false
+
+# Another contract: anchor-mean, anchor-sum, violations, quantile, mean, exact-match, bits, free-corrections.
+# contract = "worst-position"
+# violations = 3
+# quantile = 0.99
+# Another divergence: reverse-kl, symmetric-kl, jensen-shannon, total-variation.
+# divergence = "forward-kl"
+# Tags whose anchors are judged apart, each with a budget of its own.
+# tag_budgets = {{ safety = 0.01 }}
+# Find the step to a millionth, on a path that is proved monotone.
+# continuous = false
 
 # For language models: the longest reply written for a prompt that has none, the largest rank of a
 # shipped adapter, your server's Jinja template, and a tokenizer for models saved without one.
@@ -146,6 +164,11 @@ def contract_of(sections: Mapping[str, dict[str, Any]], path: Path) -> StoreCont
     retention.setdefault("reference_budget", float(f"{_REFERENCE_FACTOR * budget:.15g}") if usable else 0.0)
     if isinstance(template := retention.get("chat_template"), str):
         retention["chat_template"] = _read(path.parent / template)
+    retention["options"] = {key: retention.pop(key) for key in _OPTIONS if key in retention} or None
+    try:
+        _check_retention(retention)
+    except InputError as error:
+        raise InputError(f"{path}: [retention] {error}") from error
     try:
         return StoreContract.model_validate(fields, strict=True)
     except ValidationError as error:
@@ -155,6 +178,17 @@ def contract_of(sections: Mapping[str, dict[str, Any]], path: Path) -> StoreCont
                 for fault in error.errors()
             )
         ) from error
+
+
+def _check_retention(values: Mapping[str, Any]) -> None:
+    given = values["options"] or {}
+    kinds = {"contract": str, "divergence": str} | _OPTIONS
+    for key, value in ({key: values[key] for key in kinds if key in values} | given).items():
+        if type(value) is not kinds[key] and (type(value), kinds[key]) != (int, float):
+            wanted = {str: "text in quotes", int: "a whole number", bool: "true or false"}
+            raise InputError(f"{key} is {value!r}. Give {wanted.get(kinds[key], 'a number')}.")
+    Settings(**given)
+    Rule.of(*map(values.get, ("contract", "divergence", "violations", "quantile")))
 
 
 def differences(old: StoreContract, new: StoreContract) -> list[str]:

@@ -2,15 +2,22 @@
 
 import time
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from caba._models.kinds import open_update
-from caba._models.update import Settings
+from caba._models.update import Settings, Update
 from caba._progress import Progress, silent
+from caba._retention.contracts import Limit, standings
 from caba._retention.probe import DriftProbe
+from caba._retention.rules import Rule
+from caba._retention.scores import Scores
 from caba._retention.search import measure
-from caba._workflow.findings import Drift, check_temperature, describe
+from caba._workflow.findings import Drift, describe
+from caba._workflow.terms import Judge, Terms
+
+_MOST_TAGS = 100
 
 
 def drift(
@@ -18,16 +25,17 @@ def drift(
     candidate: Any,
     anchors: Any,
     *,
+    contract: str | None = None,
+    divergence: str | None = None,
+    violations: int | None = None,
+    quantile: float | None = None,
     temperature: float = 1.0,
-    device: str | None = None,
-    tokenizer: Any = None,
-    chat_template: str | Path | None = None,
-    max_new_tokens: int = 64,
     progress: Progress = silent,
+    **options: Any,
 ) -> Drift:
     """Measure how far the whole candidate is from the current model on the anchors.
 
-    The arguments are those of `caba.gate`.
+    The arguments are those of `caba.gate`. The contract chooses the figure in `score` and `tag_scores`.
 
     Raises:
         InputError: A model, the anchors or a setting cannot be used.
@@ -39,14 +47,27 @@ def drift(
         >>> result.worst_anchor, round(result.worst_kl, 4)
         ('1', 0.0826)
     """
-    check_temperature(temperature)
-    settings = Settings(None, device, tokenizer, chat_template, max_new_tokens, progress)
+    terms = Terms(temperature=temperature, rule=Rule.of(contract, divergence, violations, quantile))
+    settings = Settings.of(options, progress, gating=False)
     update = open_update(current, candidate, anchors, settings, allow_empty=False)
-    start, path, found = time.perf_counter(), update.path, None
+    start, path, judge, found = time.perf_counter(), update.path, Judge(terms, update), None
     while found is None:
         update.arithmetic.prepare(progress)
+        rounding, count = update.arithmetic.rounding, len(update.anchors)
+        limits = judge.limits(rounding, np.arange(count))
         probe = DriftProbe(
-            path.current, lambda _: path.candidate, update.layout, temperature=temperature, progress=progress
+            path.current, lambda _: path.candidate, update.layout, judge.meter(rounding), progress
         )
-        found = describe(measure(1.0, probe, len(update.anchors)), 1.0, probe, update)
-    return replace(found, seconds=time.perf_counter() - start)
+        scores = measure(1.0, probe, count)
+        found = describe(scores, 1.0, probe, update, judge.rule, standings(limits, scores))
+    return replace(found, tag_scores=_by_tag(scores, limits[0], update), seconds=time.perf_counter() - start)
+
+
+def _by_tag(scores: Scores, limit: Limit, update: Update) -> dict[str, float]:
+    tags = list(map(update.anchors.tag, range(limit.count)))
+    names = sorted({tag for tag in tags if tag})
+    if not 0 < len(names) <= _MOST_TAGS:
+        return {}
+    column = np.array(tags, object)
+    parts = {name: scores.select(column == name) for name in names}
+    return {name: replace(limit, count=len(own.anchors)).standing(own).score for name, own in parts.items()}

@@ -1,13 +1,15 @@
 """A measurement, in the terms of the user's anchors."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from caba._errors import InputError
 from caba._models.update import Update
+from caba._retention.contracts import Standing
 from caba._retention.probe import DriftProbe
+from caba._retention.rules import Rule
 from caba._retention.scores import Scores
 
 WORST_SHOWN = 5
@@ -21,8 +23,8 @@ class AnchorDrift:
     Attributes:
         position: Counted from 0 among the anchor's scored positions.
         context: The text just before it; None for features.
-        choice: The token or class whose probability moved most.
-        before: That probability under the current model.
+        choice: The token or class whose probability moved most, or the dimension of an action that did.
+        before: That probability, mean or action under the current model.
         after: And under the other.
     """
 
@@ -38,7 +40,9 @@ class AnchorDrift:
 
 @dataclass(frozen=True)
 class Drift:
-    """How far one model is from the current one, as forward KL in nats.
+    """How far one model is from the current one.
+
+    The fields named for KL hold whichever divergence was chosen: by default forward KL, in nats.
 
     Attributes:
         worst_kl: The largest over all scored positions.
@@ -50,6 +54,13 @@ class Drift:
         positions: The number of scored positions.
         worst: The worst anchors, worst first.
         seconds: The work after the models were loaded.
+        output: What was compared: "categorical", "gaussian" or "actions".
+        divergence: Its name.
+        contract: The name of the contract.
+        score: That contract's figure, leaving out tags with a budget of their own.
+        tag_scores: The same for each such tag or, from `caba.drift`, for every tag if there are at most 100.
+        fixed: Labelled positions whose top choice became right; None without labels.
+        broken: Those where it became wrong.
     """
 
     worst_kl: float
@@ -61,9 +72,18 @@ class Drift:
     positions: int
     worst: tuple[AnchorDrift, ...]
     seconds: float = 0.0
+    output: str = "categorical"
+    divergence: str = "forward-kl"
+    contract: str = "worst-position"
+    score: float = 0.0
+    tag_scores: dict[str, float] = field(default_factory=dict)
+    fixed: int | None = None
+    broken: int | None = None
 
 
-def describe(scores: Scores, step: float, probe: DriftProbe, update: Update) -> Drift | None:
+def describe(
+    scores: Scores, step: float, probe: DriftProbe, update: Update, rule: Rule, found: Sequence[Standing]
+) -> Drift | None:
     """Summarise a step's scores; None if the worst anchor fails the check that voids them."""
     peaks, layout, anchors = scores.peaks(WORST_SHOWN), update.layout, update.anchors
     if peaks and not update.arithmetic.confirm(probe.policy(step) or update.path.current, peaks[0].anchor):
@@ -83,6 +103,7 @@ def describe(scores: Scores, step: float, probe: DriftProbe, update: Update) -> 
     )
     # Observed values, not interpolated ones: between a number and infinity lies nothing useful.
     ordered = np.sort(scores.kl) if peaks else np.zeros(1)
+    mended = scores.mended if peaks and update.labels and update.labels(scores.anchors).max() >= 0 else None
     return Drift(
         worst_kl=float(ordered[-1]),
         worst_anchor=worst[0].id if worst else None,
@@ -92,14 +113,11 @@ def describe(scores: Scores, step: float, probe: DriftProbe, update: Update) -> 
         anchors=len(scores.anchors),
         positions=len(scores.kl),
         worst=worst,
+        output=update.output.name,
+        divergence=str(rule.divergence),
+        contract=rule.name,
+        score=next((each.score for each in found if each.limit.tag is None), 0.0),
+        tag_scores={each.limit.tag: each.score for each in found if each.limit.tag is not None},
+        fixed=None if mended is None else int(np.count_nonzero(mended > 0)),
+        broken=None if mended is None else int(np.count_nonzero(mended < 0)),
     )
-
-
-def check_temperature(temperature: float) -> None:
-    """Refuse a temperature at which no model is served.
-
-    Raises:
-        InputError: It is not positive and finite.
-    """
-    if not 0 < temperature < math.inf:
-        raise InputError(f"The temperature is {temperature}; give the positive one that you serve at, or 1.")

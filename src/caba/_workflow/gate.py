@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -12,24 +13,38 @@ from caba._errors import InputError
 from caba._models.kinds import open_update
 from caba._models.update import Settings, Update
 from caba._progress import Progress, silent
-from caba._retention.scores import Peak
+from caba._retention.contracts import Standing
+from caba._retention.rules import Rule
+from caba._retention.steps import Fact
 from caba._workflow.findings import Drift
-from caba._workflow.retention import Decision, Terms, decide, reason
+from caba._workflow.gate_reason import reason
+from caba._workflow.retention import Decision, decide
+from caba._workflow.terms import Terms
 
 
 @dataclass(frozen=True)
 class Witness:
-    """One anchor's KL at one step, from the current model or from the named reference."""
+    """One anchor's divergence at one step, and the contract's figure there.
+
+    Attributes:
+        score: The figure: exact in a trace, and otherwise the least that it can be.
+        tag: The tag whose own budget the figure is held to, if any.
+        fits: Whether it is within that budget.
+    """
 
     step: float
     anchor: str
     kl: float
-    reference: str | None = None
+    score: float
+    tag: str | None
+    fits: bool
 
 
 @dataclass(frozen=True)
 class GateResult:
-    """A verdict of the retention key, true only on an accept. Divergences are forward KL in nats.
+    """A verdict of the retention key, true only on an accept.
+
+    The fields named for KL hold whichever divergence was chosen: by default forward KL, in nats.
 
     Attributes:
         verdict: "accept" if some part of the update may ship.
@@ -37,7 +52,13 @@ class GateResult:
         step: The share of the update kept; 0 after a rejection.
         worst_kl: The worst KL at that step or, after a rejection, of the whole candidate.
         worst_anchor: The id of the anchor that has it.
+        score: The contract's figure there, which the budget bounds. By default it is `worst_kl`.
         budget: The budget.
+        contract: The contract's name.
+        divergence: The divergence's name.
+        path: The name of the path between the models.
+        entry: The entry kept, if the path is a list.
+        path_facts: What else the path says about that step.
         allowance: The part of the budget set aside for rounding error.
         seconds: The work after the models were loaded.
         candidate_kl: The worst KL found at step 1.
@@ -52,7 +73,12 @@ class GateResult:
     step: float
     worst_kl: float
     worst_anchor: str | None
+    score: float
     budget: float
+    contract: str
+    divergence: str
+    entry: str | None
+    path_facts: dict[str, Fact]
     allowance: float
     seconds: float
     candidate_kl: float
@@ -68,8 +94,12 @@ class GateResult:
         return self.verdict == "accept"
 
     @cached_property
+    def path(self) -> str:
+        return self._evidence[1].provenance().path
+
+    @cached_property
     def model(self) -> Any:
-        """What may ship, or None after a rejection: a `Head`, or a stock language model in float32."""
+        """What may ship, as its own library's object, or None after a rejection."""
         policy = self._evidence[0].policy
         return policy and policy.model()
 
@@ -100,19 +130,21 @@ def gate(
     anchors: Any,
     *,
     budget: float = 0.05,
+    contract: str | None = None,
+    divergence: str | None = None,
+    violations: int | None = None,
+    quantile: float | None = None,
+    tag_budgets: Mapping[str, float] | None = None,
     grid: float = 0.05,
+    continuous: bool = False,
     min_step: float = 0.0,
     trace: bool = False,
     out: str | os.PathLike[str] | None = None,
     key: str | os.PathLike[str] | None = None,
     temperature: float = 1.0,
     allow_empty_anchors: bool = False,
-    max_rank: int | None = None,
-    device: str | None = None,
-    tokenizer: Any = None,
-    chat_template: str | Path | None = None,
-    max_new_tokens: int = 64,
     progress: Progress = silent,
+    **options: Any,
 ) -> GateResult:
     """Keep the largest step toward the candidate at which every anchor's KL fits the budget.
 
@@ -124,20 +156,26 @@ def gate(
             folder, or a transformers or PEFT object.
         candidate: The updated model, of the same kind. It may be an adapter on the current model.
         anchors: Held-out inputs: a file, or an array or data frame of features, or a list of text records.
-        budget: The most forward KL, in nats, at any scored position.
+        budget: The most forward KL, in nats, at any scored position; or the most that another contract's
+            figure may be.
+        contract: "worst-position" (the default), "anchor-mean", "anchor-sum", "violations", "quantile",
+            "mean", "exact-match", "bits" or "free-corrections". See docs/contracts.md.
+        divergence: "forward-kl" (the default), "reverse-kl", "symmetric-kl", "jensen-shannon" or
+            "total-variation". For executed actions, "euclidean" (the default) or "chebyshev".
+        violations: Let this many anchors be over budget.
+        quantile: Require only this share of the anchors to be within it.
+        tag_budgets: Tags whose anchors are judged apart, each with a budget of its own.
         grid: The spacing of the steps that are tried.
+        continuous: Find the step to a millionth, on a path that is proved monotone.
         min_step: Reject sooner than keep a smaller step.
         trace: Measure every anchor at every step. The answer is the same.
         out: A folder for the model and `receipt.json`.
         key: A PEM file with an Ed25519 private key, to sign that receipt.
         temperature: The temperature that the model is served at.
         allow_empty_anchors: Let an update pass unchecked if there are no anchors.
-        max_rank: The largest rank of a shipped adapter; by default the larger of the inputs' ranks.
-        device: Where a language model runs; by default CUDA, if there is one.
-        tokenizer: A tokenizer, or its folder or hub name, for models that have none beside them.
-        chat_template: The server's Jinja chat template, or its file.
-        max_new_tokens: The longest reply that the current model writes for a prompt that has none.
         progress: Called with a stage's name, the anchors done and their total.
+        options: Settings of some kinds of model, such as `device`, `max_rank`, `tokenizer`, `chat_template`
+            and `trust_pickle`. They are the flags that `caba gate --help` lists, with underscores.
 
     Raises:
         InputError: A model, the anchors, the folder, the key or a setting cannot be used.
@@ -149,8 +187,10 @@ def gate(
         >>> result.verdict, result.step, result.model.weight.tolist()
         ('accept', 0.75, [[1.75], [0.0]])
     """
-    terms = Terms(budget, grid, min_step, temperature, allow_empty_anchors, trace)
-    settings = Settings(max_rank, device, tokenizer, chat_template, max_new_tokens, progress)
+    rule = Rule.of(contract, divergence, violations, quantile)
+    budgets = {str(tag): own for tag, own in (tag_budgets or {}).items()}
+    terms = Terms(budget, grid, min_step, temperature, allow_empty_anchors, trace, rule, budgets, continuous)
+    settings = Settings.of(options, progress, gating=True)
     if key is not None and out is None:
         raise InputError(
             "A key signs the receipt that is written: give `out` too, or use result.save(out, key=...)."
@@ -159,6 +199,8 @@ def gate(
     _check_folder(out, None)
     update = open_update(current, candidate, anchors, settings, allow_empty=allow_empty_anchors)
     _check_folder(out, update)
+    if budgets and len(update.anchors):
+        terms.require_tags(set(map(update.anchors.tag, range(len(update.anchors)))))
     result = gate_result(decide(update, terms, progress), update, terms)
     if out is not None:
         result._write(Path(out), signing_key)
@@ -185,10 +227,13 @@ def gate_result(decision: Decision, update: Update, terms: Terms) -> GateResult:
     """A decision in the user's terms."""
     outcome, drift = decision.outcome, decision.drift
 
-    def named(peaks: dict[float, Peak], sources: dict[float, str]) -> tuple[Witness, ...]:
-        return tuple(Witness(s, update.anchors.id(p.anchor), p.kl, sources.get(s)) for s, p in peaks.items())
+    def named(found: dict[float, Standing]) -> tuple[Witness, ...]:
+        return tuple(
+            Witness(step, update.anchors.id(each.anchor), each.kl, each.score, each.limit.tag, each.fits)
+            for step, each in found.items()
+        )
 
-    at_one = outcome.curve.get(1.0) or (None if 1.0 in decision.refuted_by else outcome.witnesses.get(1.0))
+    at_one = decision.curve.get(1.0) or outcome.witnesses.get(1.0)
     shows_whole = outcome.step in {0, 1}
     return GateResult(
         verdict="accept" if outcome.step else "reject",
@@ -196,14 +241,19 @@ def gate_result(decision: Decision, update: Update, terms: Terms) -> GateResult:
         step=outcome.step,
         worst_kl=drift.worst_kl,
         worst_anchor=drift.worst_anchor,
+        score=drift.score,
         budget=terms.budget,
+        contract=drift.contract,
+        divergence=drift.divergence,
+        entry=update.steps.entry(outcome.step),
+        path_facts=dict(update.steps.facts(outcome.step or 1.0)),
         allowance=decision.allowance,
         seconds=drift.seconds,
         candidate_kl=drift.worst_kl if shows_whole else at_one.kl if at_one else 0.0,
         candidate_kl_exact=shows_whole or terms.trace,
         drift=drift,
-        witnesses=named(outcome.witnesses, decision.refuted_by),
-        trace=named(outcome.curve, {}) if terms.trace else None,
+        witnesses=named(outcome.witnesses),
+        trace=named(decision.curve) if terms.trace else None,
         _evidence=(decision, update, terms),
         _created=datetime.now(UTC),
     )

@@ -1,16 +1,22 @@
 """Writing down a gate's decision."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
+
 from caba._files.manifest import files_beside_receipt, manifest, manifest_digest
 from caba._models.update import Identity, Update
 from caba._receipts import statement as form
-from caba._retention.scores import Peak
-from caba._workflow.retention import Decision, Terms
+from caba._retention.contracts import Standing
+from caba._workflow.gate_reason import caveat
+from caba._workflow.retention import Decision
+from caba._workflow.terms import Terms
 
 LIMITS = [
     "This is the retention key for one update. It does not show that the update helps.",
@@ -33,28 +39,35 @@ def gate_record(
     """The record of a decision whose model, if it has one, is in `folder`."""
     origin, outcome, drift = update.provenance(), decision.outcome, decision.drift
     shipped = Identity("shipped", manifest(folder, files_beside_receipt(folder))) if decision.policy else None
-    rounding = update.arithmetic.rounding
+    rounding, rule, entries = update.arithmetic.rounding, decision.rule, update.steps.entries
 
-    def findings(peaks: dict[float, Peak], sources: dict[float, str]) -> list[form.Finding]:
+    def findings(found: dict[float, Standing]) -> list[form.Finding]:
         return [
             form.Finding(
                 step=step,
-                anchor=update.anchors.id(peak.anchor),
-                position=peak.position,
-                kl=peak.kl,
-                reference=sources.get(step),
+                anchor=update.anchors.id(each.anchor),
+                position=each.position,
+                kl=each.kl,
+                score=each.score,
+                reference=each.limit.reference,
+                tag=each.limit.tag,
             )
-            for step, peak in peaks.items()
+            for step, each in found.items()
         ]
 
     contract = form.ContractRecord(
-        name="worst-position",
-        divergence="kl",
-        direction="forward",
+        name=rule.name,
+        violations=rule.violations,
+        quantile=rule.quantile,
+        output=update.output.name,
+        divergence=drift.divergence,
         budget=terms.budget,
+        tag_budgets=dict(terms.tag_budgets),
         temperature=terms.temperature,
         path=origin.path,
-        grid=terms.grid,
+        entries=list(entries) or None,
+        grid=None if entries else terms.grid,
+        continuous=terms.continuous,
         min_step=terms.min_step,
         max_rank=origin.max_rank,
         allow_empty_anchors=terms.allow_empty_anchors,
@@ -64,6 +77,7 @@ def gate_record(
         created=created,
         verdict="accept" if outcome.step else "reject",
         step=outcome.step,
+        path_facts=dict(update.steps.facts(outcome.step or 1.0)),
         models=form.Models(
             current=_model(origin.current),
             candidate=_model(origin.candidate),
@@ -76,9 +90,11 @@ def gate_record(
             digest=update.anchors.digest,
             count=drift.anchors,
             positions=drift.positions,
+            labels_digest=_labels_digest(update) if rule.reads_labels else None,
+            tags_digest=_tags_digest(update) if terms.tag_budgets else None,
             tokens_digest=origin.tokens,
             generated_replies=dict(origin.replies),
-            queries=len({*outcome.witnesses, *outcome.curve, outcome.step or 1.0}),
+            queries=len({*outcome.tried, *decision.curve, outcome.step or 1.0}),
             earlier_queries=earlier_queries,
         ),
         measurement=form.Measurement(
@@ -87,8 +103,22 @@ def gate_record(
             worst_anchor=drift.worst_anchor,
             mean_kl=drift.mean_kl,
             flips=drift.flips,
+            fixed=drift.fixed,
+            broken=drift.broken,
             scores_digest=decision.scores.digest(),
         ),
+        budgets=[
+            form.BudgetRecord(
+                reference=each.limit.reference,
+                tag=each.limit.tag,
+                anchors=each.limit.count,
+                budget=each.limit.budget,
+                allowance=each.limit.allowance,
+                score=each.score,
+                over=each.limit.over(decision.scores) if each.limit.reference is None else None,
+            )
+            for each in decision.standings
+        ],
         references=[
             form.ReferenceRecord(
                 name=reference.name,
@@ -101,9 +131,9 @@ def gate_record(
             )
             for reference in decision.references
         ],
-        witnesses=findings(outcome.witnesses, decision.refuted_by),
+        witnesses=findings(outcome.witnesses),
         unchanged_steps=decision.unchanged,
-        trace=findings(outcome.curve, {}) if terms.trace else None,
+        trace=findings(decision.curve) if terms.trace else None,
         arithmetic=form.ArithmeticRecord(
             precision=rounding.precision,
             device=origin.device,
@@ -111,9 +141,20 @@ def gate_record(
             allowance_is="proved" if rounding.proved else "measured",
         ),
         libraries={name: _version(name) for name in ("caba", *origin.libraries)},
-        limits=list(limits),
+        limits=[*limits, *filter(None, [rule.concession, caveat(decision, update, terms).strip()])],
         signer=signer,
     )
+
+
+def _labels_digest(update: Update) -> str | None:
+    if update.labels is None or not len(update.anchors):
+        return None
+    return hashlib.sha256(update.labels(np.arange(len(update.anchors))).astype("<i8").tobytes()).hexdigest()
+
+
+def _tags_digest(update: Update) -> str:
+    tags = list(map(update.anchors.tag, range(len(update.anchors))))
+    return hashlib.sha256(json.dumps(tags).encode()).hexdigest()
 
 
 def _model(identity: Identity) -> form.ModelRecord:

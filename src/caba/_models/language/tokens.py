@@ -1,13 +1,14 @@
 """Anchors as token ids, and which of their predictions are scored."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from caba._retention.labels import NO_LABEL
 from caba._retention.scores import Indices
 
 _CONTEXT_TOKENS = 8
@@ -58,6 +59,16 @@ class TokenLayout:
 
     def counts(self, anchors: Indices) -> Indices:
         return self._counts[anchors]
+
+    def labels(self, anchors: Indices, *, unanswered: Collection[int]) -> Indices:
+        """The token that follows each scored position. A reply that a model wrote is no right answer."""
+        return np.concatenate(
+            [
+                np.where(anchor in unanswered, NO_LABEL, passage.tokens[passage.scored + 1])
+                for anchor in anchors.tolist()
+                for passage in self.passages[anchor]
+            ]
+        )
 
     def place(self, anchor: int, position: int) -> tuple[Passage, int]:
         """The passage that holds a scored position, and the last token read before its prediction."""

@@ -1,6 +1,7 @@
 """Loading two language models and their anchors."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -140,4 +141,5 @@ def open_language_models(current: Any, candidate: Any, anchors: TextAnchors, set
     ships_tokenizer = base is None or has_tokenizer(new) or (old.is_adapter and has_tokenizer(old))
     layout = TokenLayout(passages, tokenizer, row)
     path = _LanguagePath(weights, layout, origin, settings, keeper, ships_tokenizer, old.is_adapter)
-    return Update(path, anchors, layout, path, lambda: origin, path.reference)
+    labels = partial(layout.labels, unanswered={n for n, own in enumerate(encoded) if own.open_prompt})
+    return Update(path, anchors, layout, path, lambda: origin, path.reference, labels=labels)

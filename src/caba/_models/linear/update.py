@@ -16,8 +16,10 @@ from caba._models.linear.head import Head, affine_logits
 from caba._models.update import Comparator, Provenance, Update
 from caba._progress import Progress
 from caba._retention.allowance import AffineRounding
+from caba._retention.labels import class_labels
 from caba._retention.scores import Indices
 from caba._retention.seam import Policy
+from caba._retention.steps import Steps
 
 
 class _Rows:
@@ -101,15 +103,14 @@ class _Float64:
         return True  # There is no shortcut to check, and the bound is proved.
 
 
-def open_heads(current: Any, candidate: Any, anchors: FeatureAnchors) -> Update:
-    """Load two heads, from files or memory.
+def open_heads(old: HeadFile, new: HeadFile, anchors: FeatureAnchors) -> Update:
+    """Bind two heads to the anchors.
 
     Raises:
         InputError: The heads differ in shape, classes or features, or do not fit the anchors.
     """
-    old, new = HeadFile.read(current, "current"), HeadFile.read(candidate, "candidate")
     heads = (old.head, _aligned(new, old))
-    _check_anchors(anchors, heads)
+    check_anchors(anchors, heads)
     rows = _Rows(anchors, old.head if old.head.classes else heads[1])
     path = _HeadPath(*heads, rows, new.suffix)
 
@@ -123,35 +124,17 @@ def open_heads(current: Any, candidate: Any, anchors: FeatureAnchors) -> Update:
     def provenance() -> Provenance:
         return Provenance(old.identity(), new.identity(), "weights", ("numpy",))
 
-    return Update(path, anchors, rows, _Float64(_rounding(heads, anchors)), provenance, reference)
-
-
-def head_accuracy(model: Any, examples: FeatureAnchors) -> NDArray[np.float64]:
-    """1 where the head's top class is the example's label, else 0.
-
-    Raises:
-        InputError: The examples do not fit the head, or a label is not one of its classes.
-    """
-    file = HeadFile.read(model, "model")
-    head, rows = file.head, _Rows(examples, file.head)
-    _check_anchors(examples, (head, head))
-    classes = {_plain(rows.choice(n)): n for n in range(head.choices)}
-    labels = [_plain(label) for label in examples.labels]
-    if unknown := sorted(set(labels) - set(classes)):
-        raise InputError(
-            f"{examples.source}: the labels {some(unknown)} are not among the classes of {file.name} "
-            f"({some(classes)}). Use the head's class names, or their numbers from 0 if it has none."
-        )
-    batches = rows.batches(np.arange(len(examples)))
-    chosen = np.concatenate(
-        [affine_logits(head.weight, head.bias, rows.pieces(b)).argmax(1) for b in batches]
+    labels = class_labels(lambda: anchors.labels, path.names["classes"] or range(old.head.choices))
+    return Update(
+        path,
+        anchors,
+        rows,
+        _Float64(_rounding(heads, anchors)),
+        provenance,
+        reference,
+        Steps(monotone=True),
+        labels=labels if anchors.has_labels else None,
     )
-    return np.asarray(chosen == [classes[label] for label in labels], np.float64)
-
-
-def _plain(label: object) -> str:
-    # A column of whole numbers often comes back from a data frame as 3.0.
-    return str(label).strip().removesuffix(".0")
 
 
 def _rounding(heads: Sequence[Head], anchors: FeatureAnchors) -> AffineRounding:
@@ -170,13 +153,9 @@ def _aligned(new: HeadFile, old: HeadFile) -> Head:
     if head.weight.shape != wanted.weight.shape:
         raise InputError(
             f"{new.name}: weight has shape {head.weight.shape}, but {wanted.weight.shape} in {old.name}. "
-            "Both heads need the same classes and features."
+            "Both heads need the same features. To add classes, give each head its class names."
         )
-    if head.features and wanted.features and head.features != wanted.features:
-        raise InputError(
-            f"{new.name}: its features are not those of {old.name}, so equal weights would mean different "
-            "things. Train the candidate on the current features."
-        )
+    check_features(head, new.name, wanted, old.name)
     if not (head.classes and wanted.classes):
         return head
     names, wanted_names = list(map(str, head.classes)), list(map(str, wanted.classes))
@@ -192,8 +171,27 @@ def _aligned(new: HeadFile, old: HeadFile) -> Head:
     return Head(head.weight[order], head.bias[order], classes=wanted.classes, features=head.features)
 
 
-def _check_anchors(anchors: FeatureAnchors, heads: tuple[Head, Head]) -> None:
-    width, names = heads[0].weight.shape[1], heads[0].features or heads[1].features
+def check_features(head: Head, name: str, wanted: Head, wanted_name: str) -> None:
+    """Refuse two heads that take different features.
+
+    Raises:
+        InputError: They do.
+    """
+    named = head.features and wanted.features
+    if head.weight.shape[1] != wanted.weight.shape[1] or (named and head.features != wanted.features):
+        raise InputError(
+            f"{name}: its features are not those of {wanted_name}, so equal weights would mean different "
+            "things. Train the candidate on the current features."
+        )
+
+
+def check_anchors(anchors: FeatureAnchors, heads: Sequence[Head]) -> None:
+    """Put named features in the heads' order.
+
+    Raises:
+        InputError: The anchors have other features.
+    """
+    width, names = heads[0].weight.shape[1], next((head.features for head in heads if head.features), None)
     if len(anchors) and anchors.width != width:
         listed = f" ({some(anchors.columns)})" if anchors.columns else ""
         raise InputError(

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from caba._anchors.selection import Method, select
-from caba._anchors.sets import AnchorSet, concatenate, content_digests, read_anchors, save, subset, tagged
+from caba._anchors.sets import AnchorSet, concatenate, content_digests, save, subset, tagged
 from caba._errors import InputError, some
 from caba._models.kinds import open_update
-from caba._models.update import Settings
-from caba._progress import Progress
+from caba._progress import Progress, silent
 from caba._receipts.entries import AnchorEdit, Entry
 from caba._receipts.parts import Group
 from caba._retention.probe import DriftProbe
@@ -22,8 +21,10 @@ from caba._retention.search import measure
 from caba._store.contract_file import did_you_mean
 from caba._store.history import History
 from caba._store.state import State
-from caba._workflow.store.anchor_sets import Held, Member, anchor_kind, held_anchors, members_of
+from caba._workflow.store.anchor_sets import Held, Member, held_anchors, members_of
+from caba._workflow.store.gating import terms_of
 from caba._workflow.store.models import Checkout, named_model, settings_for
+from caba._workflow.terms import Judge
 
 _NAME = r"\w[\w.+-]{0,99}"
 
@@ -51,7 +52,7 @@ class Editor:
     ) -> Entry:
         """See `Store.add_anchors`."""
         state, name = self.state, self._new_name(source, name)
-        offered = read_anchors(source, anchor_kind(state))
+        offered = self.held.kind.read_anchors(source)
         if not len(offered):
             raise InputError(f"{offered.source}: there are no anchors in it.")
         anchors = self._new_ones(tagged(offered, tag) if tag else offered)
@@ -116,7 +117,7 @@ class Editor:
         chosen = self._chosen(names, tags)
         for name in {member.group for member in chosen}:
             group = self.groups[name]
-            if group.lineage != state.current.lineage and self.held.kind == "features":
+            if group.lineage != state.current.lineage and self.held.kind.takes_features:
                 raise InputError(
                     f"The features of {name!r} came from another backbone. Remove it, and add it anew."
                 )
@@ -187,9 +188,9 @@ class Editor:
             current = checkout(state.current.model, f"v{state.serving}")
             update = open_update(current, candidate, anchors, settings, allow_empty=False)
             update.arithmetic.prepare(progress)
-            path, temperature = update.path, state.contract.retention.temperature
+            path, judge = update.path, Judge(terms_of(state.contract.retention), update)
             probe = DriftProbe(
-                path.current, path.at, update.layout, temperature=temperature, progress=progress
+                path.current, path.at, update.layout, judge.meter(update.arithmetic.rounding), progress
             )
             if probe.policy(1.0) is None:
                 raise InputError(
@@ -227,11 +228,12 @@ class Editor:
         return anchors if len(first) == len(anchors) else subset(anchors, list(first.values()))
 
     def _require_fit(self, anchors: AnchorSet) -> None:
-        """Check features against the head now. Text needs the model loaded, so it waits for a proposal."""
-        if self.held.kind == "features":
-            with self.history.scratch() as scratch:
-                head = Checkout(self.history, scratch)(self.state.current.model, f"v{self.state.serving}")
-                open_update(head, head, subset(anchors, [0]), Settings(), allow_empty=False)
+        history, state, kind = self.history, self.state, self.held.kind
+        if kind.checks_anchors:
+            with history.scratch() as scratch:
+                model = Checkout(history, scratch)(state.current.model, f"v{state.serving}")
+                settings = settings_for(history, state.contract.retention, None, silent, keeping=False)
+                kind.check_anchors(model, anchors, settings)
 
     def _chosen(self, names: Collection[str], tags: Collection[str]) -> list[Member]:
         members, names, tags = self.held.members, set(names), set(tags)

@@ -9,11 +9,15 @@ import numpy as np
 from caba._errors import InputError, some
 from caba._models.kinds import open_update
 from caba._models.update import Settings, Stored, Update
+from caba._receipts.parts import RetentionTerms
+from caba._retention.rules import Rule
 from caba._store.contract_file import did_you_mean
 from caba._store.state import State
-from caba._workflow.retention import Decision, Reference, Terms, decide
+from caba._workflow.gate_reason import caveat, kept, refusal, within
+from caba._workflow.retention import Decision, Reference, decide
 from caba._workflow.store.anchor_sets import Held
 from caba._workflow.store.models import Checkout
+from caba._workflow.terms import Terms, for_tag
 
 LIMITS = [
     "Drift is bounded on these anchors alone: from the serving version, and from each pinned reference.",
@@ -34,6 +38,21 @@ class Guard:
     exempt: list[str]
 
 
+def terms_of(rules: RetentionTerms, *, trace: bool = False) -> Terms:
+    """What `caba.toml` asks of the gate."""
+    return Terms(
+        rules.budget,
+        rules.grid,
+        rules.min_step,
+        rules.temperature,
+        rules.allow_empty_anchors,
+        trace,
+        Rule.of(rules.contract, rules.divergence, rules.violations, rules.quantile),
+        rules.tag_budgets or {},
+        bool(rules.continuous),
+    )
+
+
 def guard_for(held: Held, state: State, intends: Collection[str]) -> Guard:
     """Choose the anchors.
 
@@ -43,13 +62,15 @@ def guard_for(held: Held, state: State, intends: Collection[str]) -> Guard:
     if stale := state.stale_groups:
         fix = (
             "Compute their features again: caba anchors remove, then add"
-            if state.current.model.kind == "head"
+            if held.kind.takes_features
             else "Pin them to it: caba anchors repin"
         )
         raise InputError(
             f"The anchors of {some(stale)} were made for another backbone, tokenizer or template than "
             f"v{state.serving} has. {fix}."
         )
+    if held.members:
+        terms_of(state.contract.retention).require_tags({anchor.tag for anchor in held.members})
     protecting = held.where([anchor.protects for anchor in held.members])
     tags = {anchor.tag for anchor in protecting.members if anchor.tag}
     if unknown := [tag for tag in intends if tag not in tags]:
@@ -73,9 +94,7 @@ def run_gate(
 ) -> tuple[Decision, Update, Terms]:
     """Find the largest step."""
     rules = state.contract.retention
-    terms = Terms(
-        rules.budget, rules.grid, rules.min_step, rules.temperature, rules.allow_empty_anchors, trace
-    )
+    terms = terms_of(rules, trace=trace)
     current = checkout(state.current.model, f"v{state.serving}")
     if candidate.base and state.current.model.address is None:
         # A checkpoint that the store shipped is known only by where the candidate was trained on it.
@@ -98,28 +117,34 @@ def retention_reason(decision: Decision, update: Update, terms: Terms, *, blind:
     """What the gate found. After a rejection, also what to do."""
     step, witnesses = decision.outcome.step, decision.outcome.witnesses
     smallest = min(witnesses, default=0)
-    pinned = decision.refuted_by.get(smallest)
+    pinned = witnesses[smallest].limit.reference if witnesses else None
     if step and not len(update.anchors):
         return "No anchor protects, so the update passes the retention key unchecked."
     if step:
-        share = "The whole update" if step == 1 else f"Step {step:g}, {100 * step:g}% of the update,"
+        name, meaning = kept(step, update.steps)
         held = f" More would drift too far from the reference, {pinned}." if pinned else ""
-        return f"{share} fits: its worst KL is {decision.drift.worst_kl:.3g} nats, of {terms.budget:g}.{held}"
+        share = f"{name}, {meaning}," if meaning else name
+        return f"{share} fits: {within(decision)}.{held}{caveat(decision, update, terms)}"
     if not witnesses:
         return "The candidate changes no weight of the serving version. Check that it is the model you meant."
-    kl = witnesses[smallest].kl
-    anchor = "an anchor" if blind else f"anchor {update.anchors.id(witnesses[smallest].anchor)}"
-    if math.isnan(kl):
-        return f"No step fits: even {smallest:g} gives NaN on {anchor}. Check whether training diverged."
+    witness, rule = witnesses[smallest], decision.rule
+    anchor = "an anchor" if blind else f"anchor {update.anchors.id(witness.anchor)}"
+    found = refusal(smallest, witness, update.steps, anchor)
+    if math.isnan(witness.score):
+        return f"{found} Check whether training diverged."
     if pinned:
-        budget = next(reference.budget for reference in decision.references if reference.name == pinned)
+        moved = (
+            f"puts {anchor} {witness.kl:.3g}{rule.unit}"
+            if rule.name == "worst-position"
+            else f"takes the {rule.figure} to at least {witness.score:.3g}{rule.budget_unit}"
+        )
         return (
-            f"No step fits: even {smallest:g} puts {anchor} {kl:.3g} nats from its reference, {pinned}, "
-            f"whose budget is {budget:g}. Earlier updates have used up that room. Train a candidate that "
-            f"stays nearer {pinned}; or, if the change is meant, use --intends TAG or caba anchors repin."
+            f"No step fits: even {smallest:g} {moved} from its reference, {pinned}, whose budget"
+            f"{for_tag(witness.limit.tag)} is {witness.limit.budget:g}. Earlier updates have used up that "
+            f"room. Train a candidate that stays nearer {pinned}; or, if the change is meant, use "
+            "--intends TAG or caba anchors repin."
         )
     return (
-        f"No step fits the budget of {terms.budget:g}: even {smallest:g} moves {anchor} by {kl:.3g} nats. "
-        "Train a candidate that drifts less, set a finer grid in caba.toml or, if the change is meant, use "
-        "--intends TAG."
+        f"{found} Train a candidate that drifts less, set a finer grid in caba.toml or, if the change is "
+        "meant, use --intends TAG."
     )

@@ -46,7 +46,9 @@ def in_place(files: ModelFiles) -> Stored:
 
 def _handle(model: StoredModel, folder: Path, base: Stored | None, name: str | None = None) -> Stored:
     address = model.address or model.name
-    return Stored(folder, name or model.name, base, address, model.hub.commit if model.hub else None)
+    return Stored(
+        folder, name or model.name, base, address, model.hub.commit if model.hub else None, model.kind
+    )
 
 
 def model_paths(history: History, model: StoredModel, name: str) -> dict[str, Path]:
@@ -92,6 +94,7 @@ def settings_for(
     """How the contract has models run, with or without the outputs kept from earlier decisions."""
     local = terms.tokenizer and history.root / terms.tokenizer
     tokenizer: Any = str(local) if local and local.is_dir() else terms.tokenizer
+    options: dict[str, Any] = terms.options or {}
     return Settings(
         terms.max_rank,
         device,
@@ -101,6 +104,8 @@ def settings_for(
         progress,
         history.cache / "kept" if keeping else None,
         history.key.secret if keeping else b"",
+        history.trust_pickle,
+        **options,
     )
 
 
