@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from caba._errors import CabaError as CabaError
     from caba._errors import InputError as InputError
     from caba._errors import VerificationError as VerificationError
+    from caba._models.kinds import load as load
     from caba._models.linear.head import Head as Head
+    from caba._models.rows.kind import RowKind as RowKind
     from caba._workflow.compare import compare as compare
     from caba._workflow.drift import drift as drift
     from caba._workflow.findings import Drift as Drift
@@ -39,12 +41,14 @@ _HOMES = {
     "InputError": "_errors",
     "LiveTest": "_workflow.live",
     "Round": "_admission.audit",
+    "RowKind": "_models.rows.kind",
     "Store": "_workflow.store.api",
     "VerificationError": "_errors",
     "audit": "_admission.audit",
     "compare": "_workflow.compare",
     "drift": "_workflow.drift",
     "gate": "_workflow.gate",
+    "load": "_models.kinds",
     "overlap": "_anchors.overlap",
     "plan": "_workflow.plan",
     "split": "_anchors.splitting",

@@ -128,7 +128,7 @@ def test_classes_are_matched_by_name(heads):
 
 @pytest.mark.parametrize(
     ("names", "cause"),
-    [({"classes": list("abce")}, "differ in the classes"), ({"features": "v2"}, "features")],
+    [({"classes": list("wxyz")}, "matched by name"), ({"features": "v2"}, "features")],
 )
 def test_equal_shapes_with_another_meaning_are_refused(heads, names, cause):
     agreed = {"classes": list("abcd"), "features": "v1"}

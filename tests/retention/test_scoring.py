@@ -23,8 +23,8 @@ def test_a_head_is_scored_by_class_name():
     ("examples", "kind"),
     [
         ([[1.0, 2.0]], "head"),
-        ([{"text": "abc"}], "adapter"),
-        ([{"messages": ANCHORS[0]["messages"][:1]}], "adapter"),
+        ([{"text": "abc"}], "language"),
+        ([{"messages": ANCHORS[0]["messages"][:1]}], "language"),
     ],
 )
 def test_examples_without_answers_are_refused(examples, kind):
@@ -44,7 +44,7 @@ def test_a_language_model_is_scored_by_its_whole_greedy_reply(base, tmp_path):
     chats = [
         {"messages": [{"role": "user", "content": q}, {"role": "assistant", "content": a}]} for q, a in pairs
     ]
-    examples = read_examples([*chats, {"prompt": "u:A</s>a:", "completion": "yes"}], "checkpoint")
+    examples = read_examples([*chats, {"prompt": "u:A</s>a:", "completion": "yes"}], "language")
 
     assert correctness(save_model(model, tmp_path), examples, Settings()).tolist() == [1, 1, 0, 0, 1, 1]
 
@@ -53,7 +53,7 @@ def test_a_models_files_are_those_of_its_receipt_wherever_they_are_kept(base, lo
     files = model_files(lora)
     models = caba.gate(base, lora, ANCHORS).receipt["predicate"]["models"]
     assert (files.kind, files.files, files.base.files) == (
-        "adapter",
+        "language",
         models["candidate"]["files"],
         models["base"]["files"],
     )

@@ -41,7 +41,7 @@ def open_table(path: Path) -> Table:
 
 def feature_columns(table: Table) -> list[str]:
     """The columns that do not describe a row."""
-    index = _index(table)
+    index = exported_index(table)
     return [name for name in table.columns if name.lower() not in DESCRIPTIONS and name != index]
 
 
@@ -101,12 +101,15 @@ def is_vector(table: Table, columns: Sequence[str]) -> bool:
     return len(columns) == 1 and table.rows.collect_schema()[columns[0]].is_nested()
 
 
-def _index(table: Table) -> str | None:
+def exported_index(table: Table) -> str | None:
+    """The column of row numbers that a data frame wrote, if there is one."""
     return next((name for name in _EXPORTED_INDEX if name in table.columns), None)
 
 
 def _descriptions(table: Table) -> dict[str, list[str]]:
-    names = {role: table.find(role) for role in KEPT_DESCRIPTIONS} | {"id": table.find("id") or _index(table)}
+    names = {role: table.find(role) for role in KEPT_DESCRIPTIONS} | {
+        "id": table.find("id") or exported_index(table)
+    }
     schema = table.rows.collect_schema()
     texts = {
         role: pl.selectors.by_name(name).cast(pl.String).str.strip_chars()

@@ -10,11 +10,13 @@ from typing import Any, Literal
 import numpy as np
 
 from caba._anchors.features import FeatureAnchors
+from caba._anchors.input_files import read_inputs
+from caba._anchors.inputs import InputAnchors, aligned
 from caba._anchors.limits import MOST_TEXTS, too_many
 from caba._anchors.prompts import Wording, prompts_of, quotations
 from caba._anchors.rounding import rounded_copies
-from caba._anchors.sets import content_digests, kind_of, row_digests
-from caba._anchors.texts import TextAnchors, read_texts, text_anchor
+from caba._anchors.sets import content_digests, kind_of, read_anchors, row_digests
+from caba._anchors.texts import TextAnchors, text_anchor
 from caba._anchors.training import training_features, training_records
 from caba._errors import InputError, some
 
@@ -94,12 +96,14 @@ def overlap(training: Any, anchors: Any) -> Overlap:
         (Match(anchor='q1', row=0, place='row 0', how='same prompt'),)
     """
     anchors = list(anchors) if isinstance(anchors, Iterator) else anchors
+    kind = kind_of(anchors)
     held = (
-        read_texts(anchors) if kind_of(anchors) == "text" else training_features(anchors, described=True)[0]
+        training_features(anchors, described=True)[0] if kind == "features" else read_anchors(anchors, kind)
     )
     if not len(held):
         raise InputError(f"{held.source}: there are no anchors to look for.")
-    count, found = _texts(training, held) if isinstance(held, TextAnchors) else _features(training, held)
+    search: Any = {"text": _texts, "features": _features, "inputs": _inputs}[kind]
+    count, found = search(training, held)
     if not count:
         raise InputError(f"{_name(training)}: it has no rows. Check that the export finished.")
     best: dict[int, Match] = {}
@@ -123,6 +127,24 @@ def _numbered(keys: Iterable[str]) -> dict[str, list[int]]:
     for number, key in enumerate(keys):
         numbers[key].append(number)
     return dict(numbers)
+
+
+def _inputs(training: Any, anchors: InputAnchors) -> tuple[int, list[_Found]]:
+    data = aligned(read_inputs(training), anchors, extra=True)
+    exact, found = _numbered(anchors.content_digests()), list[_Found]()
+    # Most text models ignore letter case and spacing, so such a copy is the same input to them.
+    loose = _numbered(map(_words, () if anchors.text is None else anchors.text))
+    for row, digest in enumerate(data.content_digests()):
+        place = f"{_name(training)}, row {row}"
+        if digest in exact:
+            found.append((row, place, "identical", exact[digest]))
+        elif data.text is not None and (twins := loose.get(_words(data.text[row]))):
+            found.append((row, place, "same prompt", twins))
+    return len(data), found
+
+
+def _words(text: str) -> str:
+    return " ".join(text.casefold().split())
 
 
 def _features(training: Any, anchors: FeatureAnchors) -> tuple[int, list[_Found]]:

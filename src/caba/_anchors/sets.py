@@ -1,4 +1,4 @@
-"""Operations on sets of anchors, of either kind. None of them changes its input."""
+"""Operations on sets of anchors, of any form. None of them changes its input."""
 
 import hashlib
 import json
@@ -15,13 +15,15 @@ from numpy.typing import NDArray
 
 from caba._anchors.feature_files import read_features
 from caba._anchors.features import FeatureAnchors
+from caba._anchors.input_files import read_inputs
+from caba._anchors.inputs import SUFFIX, InputAnchors, joined_inputs, member
 from caba._anchors.matrix import BLOCK_VALUES, FileMatrix, Matrix, write_npy
 from caba._anchors.names import DESCRIPTIONS, require_distinct
 from caba._anchors.texts import TextAnchors, json_lines, read_texts
 from caba._errors import InputError, some
 
-AnchorSet = FeatureAnchors | TextAnchors
-Kind = Literal["features", "text"]
+AnchorSet = FeatureAnchors | TextAnchors | InputAnchors
+Kind = Literal["features", "text", "inputs"]
 Same = TypeVar("Same", bound=AnchorSet)
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
@@ -38,11 +40,22 @@ def read_anchors(anchors: Any, kind: Kind | None = None) -> AnchorSet:
         )
     if isinstance(anchors, Iterator):
         anchors = list(anchors)
-    return read_texts(anchors) if (kind or kind_of(anchors)) == "text" else read_features(anchors)
+    kind = kind or kind_of(anchors)
+    if kind == "inputs":
+        return read_inputs(anchors)
+    return read_texts(anchors) if kind == "text" else read_features(anchors)
+
+
+def read_saved(path: Path) -> AnchorSet:
+    """Read what `save` wrote."""
+    forms: dict[str, Kind] = {".npz": "features", ".jsonl": "text", SUFFIX: "inputs"}
+    return read_anchors(path, forms[path.suffix])
 
 
 def kind_of(anchors: Any) -> Kind:
     """Text is JSON Lines or a list, unless the first record holds only numbers beside its descriptions."""
+    if isinstance(anchors, InputAnchors):
+        return "inputs"
     if isinstance(anchors, str | os.PathLike):
         if Path(anchors).suffix.lower() not in JSON_SUFFIXES:
             return "features"
@@ -58,6 +71,8 @@ def kind_of(anchors: Any) -> Kind:
 
 def content_digests(anchors: AnchorSet) -> list[str]:
     """One SHA-256 an anchor, of its content alone. Features count as rounded to float32."""
+    if isinstance(anchors, InputAnchors):
+        return anchors.content_digests()
     if isinstance(anchors, TextAnchors):
         return [item.content_digest() for item in anchors.items]
     return [digest for block in anchors.stored() for digest in row_digests(block)]
@@ -79,6 +94,8 @@ def subset(anchors: Same, indices: Sequence[int] | NDArray[np.intp]) -> Same:
     def pick(values: Sequence[Any]) -> list[Any]:
         return [values[n] for n in chosen.tolist()]
 
+    if isinstance(anchors, InputAnchors):
+        return cast(Same, anchors.take(chosen))
     if isinstance(anchors, TextAnchors):
         return cast(Same, TextAnchors(anchors.source, pick(anchors.items)))
     part = FeatureAnchors(
@@ -96,6 +113,8 @@ def subset(anchors: Same, indices: Sequence[int] | NDArray[np.intp]) -> Same:
 
 def tagged(anchors: Same, tag: str) -> Same:
     """The same anchors, with this tag on those that have none."""
+    if isinstance(anchors, InputAnchors):
+        return cast(Same, replace(anchors, own_tags=[own or tag for own in anchors.tags]))
     if isinstance(anchors, TextAnchors):
         items = [replace(item, tag=item.tag or tag) for item in anchors.items]
         return cast(Same, TextAnchors(anchors.source, items))
@@ -110,10 +129,14 @@ def concatenate(parts: Sequence[tuple[str, AnchorSet]], *, source: str = "anchor
     """
     texts = [(prefix, part) for prefix, part in parts if isinstance(part, TextAnchors)]
     features = [(prefix, part) for prefix, part in parts if isinstance(part, FeatureAnchors)]
-    if texts and features:
+    inputs = [(prefix, part) for prefix, part in parts if isinstance(part, InputAnchors)]
+    if len(found := [group[0][1] for group in (texts, features, inputs) if group]) > 1:
+        one, other = found[:2]
         raise InputError(
-            f"{texts[0][1].source} holds text and {features[0][1].source} features. A model takes one kind."
+            f"{one.source} holds {kind_of(one)} and {other.source} {kind_of(other)}. A model takes one kind."
         )
+    if inputs:
+        return joined_inputs([pair for pair in inputs if len(pair[1])] or inputs[:1], source)
     if features:
         return _joined_features([pair for pair in features if len(pair[1])] or features[:1], source)
     items = [replace(item, id=prefix + item.id) for prefix, part in texts for item in part.items]
@@ -143,11 +166,13 @@ def column_order(anchors: FeatureAnchors, like: FeatureAnchors) -> list[int] | s
 
 
 def save(anchors: AnchorSet, folder: Path) -> Path:
-    """Write `anchors.npz` or `anchors.jsonl` in a folder. Equal sets give equal bytes. The caller syncs it.
+    """Write one file in a folder. Equal sets give equal bytes. The caller syncs it.
 
     Raises:
         InputError: Only some of the rows have named features, which no one file can say.
     """
+    if isinstance(anchors, InputAnchors):
+        return anchors.save(folder)
     if isinstance(anchors, TextAnchors):
         path = folder / "anchors.jsonl"
         with path.open("w", encoding="utf-8", newline="\n") as lines:
@@ -165,20 +190,14 @@ def save(anchors: AnchorSet, folder: Path) -> Path:
     }
     path = folder / "anchors.npz"
     with zipfile.ZipFile(path, "w") as archive:
-        with archive.open(_member("features"), "w", force_zip64=True) as stream:
+        with archive.open(member("features.npy"), "w", force_zip64=True) as stream:
             write_npy(stream, anchors.stored(), (len(anchors), anchors.width), np.dtype(anchors.exact_type))
         for name, values in {**texts, "columns": anchors.columns or []}.items():
             if any(values):
                 array = np.array([value or "" for value in values], "<U")
-                with archive.open(_member(name), "w", force_zip64=True) as stream:
+                with archive.open(member(f"{name}.npy"), "w", force_zip64=True) as stream:
                     write_npy(stream, [array], array.shape, array.dtype)
     return path
-
-
-def _member(name: str) -> zipfile.ZipInfo:
-    member = zipfile.ZipInfo(f"{name}.npy")
-    member.create_system = 3  # The default depends on the platform.
-    return member
 
 
 def _matrix(pieces: Iterable[NDArray[Any]], shape: tuple[int, int], dtype: str) -> Matrix:

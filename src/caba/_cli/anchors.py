@@ -7,7 +7,7 @@ import click
 
 from caba._cli import anchors_overlap, anchors_split
 from caba._cli.output import console, print_json, progress_bar
-from caba._cli.store_options import device_option, open_store, reading, reason_option, writing
+from caba._cli.store_options import device_option, open_store, reading, reason_option, trust_option, writing
 from caba._cli.store_view import print_groups, print_logged, print_rows
 
 _MARKS = {
@@ -45,6 +45,7 @@ def _chosen(function: Callable[..., None]) -> Callable[..., None]:
 @click.option(
     "--select", type=click.Choice(["reservoir", "coverage"]), help="How to stay within the capacity."
 )
+@trust_option
 @writing
 def add(root: str | None, key: str | None, as_json: bool, **arguments: Any) -> None:
     """Add a group of anchors.
@@ -91,6 +92,7 @@ def list_anchors(everything: bool, root: str | None, as_json: bool) -> None:
 )
 @click.option("--candidate", metavar="MODEL", help="For conflict.  [default: the last one proposed]")
 @device_option
+@trust_option
 @writing
 def select(root: str | None, key: str | None, as_json: bool, **arguments: Any) -> None:
     """Keep some of the anchors, and drop the rest. Pinned ones always stay."""

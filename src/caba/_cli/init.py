@@ -6,7 +6,7 @@ import click
 
 from caba._cli.output import console, print_json, printable
 from caba._cli.retention_view import print_facts
-from caba._cli.store_options import writing
+from caba._cli.store_options import trust_option, trusts_pickles, writing
 
 
 @click.command("init")
@@ -15,6 +15,7 @@ from caba._cli.store_options import writing
 @click.option("--budget", type=float, help="The most KL, in nats, for one update.  [default: 0.05]")
 @click.option("--database", metavar="URL", help="A PostgreSQL URL, to share the history.")
 @click.option("--artifacts", metavar="URL", help="A folder or fsspec URL for models and anchors.")
+@trust_option
 @writing
 def command(model: str, root: str | None, key: str | None, as_json: bool, **options: Any) -> None:
     """Start a history, with MODEL as version 0.
@@ -26,7 +27,7 @@ def command(model: str, root: str | None, key: str | None, as_json: bool, **opti
     from caba._store.keys import SECRET, key_file
     from caba._workflow.store.api import Store
 
-    store = Store.init(model, root or ".", key=key, **options)
+    store = Store.init(model, root or ".", key=key, trust_pickle=trusts_pickles(), **options)
     made = {
         "contract": str(store.root / "caba.toml"),
         "key": str(key_file(Path(key) if key else None) or f"${SECRET}"),

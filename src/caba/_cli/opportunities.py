@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from caba._cli.output import console, print_json, progress_bar
-from caba._cli.store_options import device_option, open_store, writing
+from caba._cli.store_options import device_option, open_store, trust_option, writing
 from caba._cli.store_view import print_notes, print_rows
 
 
@@ -14,6 +14,7 @@ from caba._cli.store_view import print_notes, print_rows
 @click.option("--utility", metavar="FILE", help="Labelled examples, on which caba scores every model.")
 @click.option("--last", "-n", type=click.IntRange(min=1), metavar="N", help="Only the last N proposals.")
 @device_option
+@trust_option
 @writing
 def command(
     results: tuple[str, ...], root: str | None, key: str | None, as_json: bool, **options: Any

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from caba._cli.store_options import open_store, reason_option, writing
+from caba._cli.store_options import open_store, reason_option, trust_option, writing
 from caba._cli.store_view import print_logged
 
 
@@ -13,6 +13,7 @@ from caba._cli.store_view import print_logged
 @reason_option(required=True)
 @click.option("--who", metavar="NAME", help="Who decided.  [default: $CABA_ACTOR, or your user name]")
 @click.option("--entry", type=int, metavar="N", help="Ship the model of this proposal.  [default: the last]")
+@trust_option
 @writing
 def command(root: str | None, key: str | None, as_json: bool, **arguments: Any) -> None:
     """Ship a model despite a key, on the record.

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from caba._cli.output import progress_bar
-from caba._cli.store_options import device_option, open_store, reason_option, writing
+from caba._cli.store_options import device_option, open_store, reason_option, trust_option, writing
 from caba._cli.store_view import finish
 from caba._cli.utility_options import by_task
 
@@ -32,7 +32,9 @@ from caba._cli.utility_options import by_task
 @reason_option(required=False)
 @click.option("--trace", is_flag=True, help="Measure every step in full. Slower; the same answer.")
 @click.option("--blind", is_flag=True, help="Name no anchor, so that the output can go to whoever trains.")
+@click.option("--distil", metavar="FILE", help="Inputs on which to distil a mixture of too many models.")
 @device_option
+@trust_option
 @writing
 def command(root: str | None, key: str | None, as_json: bool, **arguments: Any) -> None:
     """Gate a candidate, and stage the step that fits.

@@ -29,6 +29,18 @@ key_option = click.option(
 device_option = click.option(
     "--device", metavar="NAME", help="cpu, cuda or cuda:N.  [default: cuda if there is one]"
 )
+trust_option = click.option(
+    "--trust-pickle",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda context, _, given: context.meta.update(trust_pickle=given),
+    help="Load pickles, which run whatever code is in them.",
+)
+
+
+def trusts_pickles() -> bool:
+    """Whether this command was given `trust_option`."""
+    return bool(click.get_current_context().meta.get("trust_pickle"))
 
 
 def reason_option(*, required: bool) -> Callable[[_Command], _Command]:
@@ -50,4 +62,4 @@ def open_store(root: str | Path | None, key: str | None = None) -> "Store":
     """The store that the options name."""
     from caba._workflow.store.api import Store
 
-    return Store(root, key=key)
+    return Store(root, key=key, trust_pickle=trusts_pickles())

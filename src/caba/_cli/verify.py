@@ -7,7 +7,7 @@ import click
 
 from caba._cli.output import print_json, progress_bar
 from caba._cli.retention_view import print_facts
-from caba._cli.store_options import device_option, open_store, writing
+from caba._cli.store_options import device_option, open_store, trust_option, writing
 
 if TYPE_CHECKING:
     from caba._workflow.store.checking import StoreVerification
@@ -39,6 +39,7 @@ _SIGNERS = {
     "--entry", "entries", type=int, multiple=True, metavar="N", help="Recompute only this one. Repeatable."
 )
 @device_option
+@trust_option
 @writing
 def command(
     receipt: str | None,

@@ -1,6 +1,7 @@
 """A model's identity: the SHA-256 of each of its files."""
 
 import hashlib
+import json
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -30,3 +31,8 @@ def files_beside_receipt(folder: Path) -> list[str]:
     """Every file in or below a folder but its receipt, by relative name."""
     names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
     return sorted(name for name in names if name != RECEIPT_NAME)
+
+
+def json_digest(value: object) -> str:
+    """SHA-256 of a value as JSON with sorted keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

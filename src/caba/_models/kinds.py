@@ -1,22 +1,64 @@
-"""Telling which kind of model the user gave. A framework is imported only when its kind is chosen."""
+"""The registry of kinds of model, and the verbs that choose one."""
 
 import os
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
-from types import ModuleType
+from pkgutil import resolve_name
 from typing import Any
 
-from caba._anchors.feature_files import read_features
-from caba._errors import InputError, import_extra
-from caba._models.linear.files import SUFFIXES, head_in
-from caba._models.linear.head import Head
-from caba._models.linear.update import open_heads
-from caba._models.update import Anchors, Settings, Update
+from caba._errors import InputError
+from caba._models.kind import Kind
+from caba._models.update import Anchors, Settings, Stored, Update
 
-_HEAD, _LANGUAGE_MODEL = "a linear head", "a language model"
-_SUPPORTED = (
-    "caba reads linear heads (.npz or .safetensors files, or caba.Head) and causal language models "
-    "(a hub name, a transformers folder, a PEFT adapter folder, or such a model in memory)."
-)
+ENTRY_POINTS = "caba.kinds"
+REGISTERED: dict[str, Kind] = {}
+
+# The first to recognise a model takes it.
+_BUILT_IN = ("caba._models.linear.kind:Heads",)
+# Any other folder or name may be a language model's, so installed packages are asked before it.
+_LAST = "caba._models.language.kind:LanguageModels"
+
+
+def kinds() -> Iterator[Kind]:
+    """Every kind, each imported only when it is reached."""
+    yield from reversed(list(REGISTERED.values()))
+    yield from map(_instance, _BUILT_IN)
+    yield from map(_instance, _installed())
+    yield _instance(_LAST)
+
+
+def kind_named(name: str) -> Kind:
+    """The kind that a store or a file names.
+
+    Raises:
+        InputError: There is none.
+    """
+    if found := next((kind for kind in kinds() if kind.name == name), None):
+        return found
+    raise InputError(
+        f"The model is of the kind {name!r}, which is not registered. Install the package that adds it, or "
+        "call its register() first."
+    )
+
+
+def kind_of(model: Any) -> Kind:
+    """The kind of an object, a path or a hub name.
+
+    Raises:
+        InputError: No kind recognises it.
+    """
+    if isinstance(model, Stored) and model.kind:
+        return kind_named(model.kind)
+    given = Path(model) if _is_path(model) else model
+    if found := next((kind for kind in kinds() if kind.claims(given)), None):
+        return found
+    subject = f"{model}:" if _is_path(model) else f"A {type(model).__name__} is"
+    supported = "".join(f"\n- {kind.description or kind.name}" for kind in kinds())
+    raise InputError(
+        f"{subject} not a kind of model that caba knows. It reads:{supported}\n"
+        "To add a kind, subclass caba.RowKind."
+    )
 
 
 def open_update(
@@ -27,61 +69,53 @@ def open_update(
     Raises:
         InputError: A model or the anchors cannot be used, or there are no anchors.
     """
-    if (kind := _kind(current)) != (other := _kind(candidate)):
+    serving, kind = kind_of(current), kind_of(candidate)
+    if not kind.follows(serving):
         missing = [str(m) for m in (current, candidate) if _is_path(m) and not Path(m).exists()]
         cause = (
             f"{missing[0]}: no such file."
             if missing
-            else f"The current model is {kind}, the candidate {other}."
+            else f"The current model is of the kind {serving.name!r}, the candidate {kind.name!r}."
         )
         raise InputError(f"{cause} Give two models of one kind.")
-    if kind == _HEAD:
-        features = read_features(anchors)
-        _require_some(features, allow_empty=allow_empty)
-        return open_heads(current, candidate, features)
-    from caba._anchors.texts import read_texts
-
-    texts = read_texts(anchors)
-    _require_some(texts, allow_empty=allow_empty)
-    update: Update = language_support("update").open_language_models(current, candidate, texts, settings)
-    return update
+    held = kind.read_anchors(anchors)
+    _require_some(held, allow_empty=allow_empty)
+    return kind.open(current, candidate, held, settings)
 
 
-def is_head(model: Any) -> bool:
-    """Whether a model is a linear head, and not a language model.
+def load(model: str | os.PathLike[str], *, trust_pickle: bool = False) -> Any:
+    """Load a model's file, or a folder that a gate or a store wrote, as `GateResult.model` gives it.
+
+    Args:
+        model: The file or folder.
+        trust_pickle: Allow files that can run code as they load.
 
     Raises:
-        InputError: It is neither.
+        InputError: It is not a model that caba reads.
     """
-    return _kind(model) == _HEAD
+    return kind_of(model).load(model, Settings(trust_pickle=trust_pickle))
 
 
-def language_support(module: str) -> ModuleType:
-    """A module of the `language` package, which needs torch.
+@cache
+def _instance(reference: str) -> Kind:
+    try:
+        kind: Kind = resolve_name(reference)()
+    except (ImportError, AttributeError) as error:
+        raise InputError(
+            f"The kind {reference} cannot be loaded ({error}). Mend or remove its package."
+        ) from error
+    return kind
 
-    Raises:
-        InputError: The extra is not installed.
-    """
-    return import_extra(f"caba._models.language.{module}", extra="llm", purpose="A language model")
+
+@cache
+def _installed() -> list[str]:
+    from importlib.metadata import entry_points
+
+    return sorted(point.value for point in entry_points(group=ENTRY_POINTS))
 
 
 def _is_path(model: object) -> bool:
     return isinstance(model, str | os.PathLike)
-
-
-def _kind(model: Any) -> str:
-    if isinstance(model, Head):
-        return _HEAD
-    if hasattr(model, "save_pretrained"):
-        return _LANGUAGE_MODEL
-    if not _is_path(model):
-        raise InputError(f"A {type(model).__name__} is not a kind of model that caba knows. {_SUPPORTED}")
-    path = Path(model)
-    if head_in(path) or (path.suffix.lower() in SUFFIXES and not path.is_dir()):
-        return _HEAD
-    if path.is_file():
-        raise InputError(f"{path}: not a kind of model that caba knows. {_SUPPORTED}")
-    return _LANGUAGE_MODEL
 
 
 def _require_some(anchors: Anchors, *, allow_empty: bool) -> None:

@@ -1,17 +1,15 @@
-"""Scoring a model on labelled examples: accuracy for a head, exact match for a language model."""
+"""Scoring a model of any kind on labelled examples."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from caba._anchors.feature_files import read_features
-from caba._anchors.features import FeatureAnchors
-from caba._anchors.texts import TextAnchors, read_texts
-from caba._errors import InputError
-from caba._models.kinds import language_support
-from caba._models.linear.update import head_accuracy
+from caba._anchors.sets import AnchorSet
+from caba._errors import InputError, some
+from caba._models.kinds import kind_named, kind_of
 from caba._models.update import Settings
 
 
@@ -19,7 +17,7 @@ from caba._models.update import Settings
 class Examples:
     """Inputs with their right answers, and each one's task: its `task`, or else its `tag`."""
 
-    anchors: FeatureAnchors | TextAnchors
+    anchors: AnchorSet
     tasks: list[str | None]
 
 
@@ -29,35 +27,32 @@ def read_examples(file: Any, like: str) -> Examples:
     Raises:
         InputError: There are none, or one lacks its label or reply.
     """
-    examples = read_features(file) if like == "head" else read_texts(file)
+    kind = kind_named(like)
+    examples = kind.read_anchors(file)
     if not len(examples):
         raise InputError(f"{examples.source}: there are no examples. Give some, with their right answers.")
-    if isinstance(examples, FeatureAnchors):
-        if bare := [n for n, label in enumerate(examples.labels) if not label]:
-            raise InputError(
-                f"{examples.source}: example {examples.id(bare[0])!r} has no label. Give each a 'label'."
-            )
-    else:
-        for item in examples.items:
-            roles = [message["role"] for message in item.messages]
-            if not (item.prompt and item.completion) and not (
-                roles[-1:] == ["assistant"] and roles[-2:-1] not in ([], ["assistant"])
-            ):
-                raise InputError(
-                    f"{item.place}: there is no reply to match. End 'messages' with the assistant's "
-                    "answer to "
-                    "the turn before, or give 'prompt' and 'completion'."
-                )
+    kind.check_examples(examples)
     return Examples(examples, [task or examples.tag(n) for n, task in enumerate(examples.tasks)])
 
 
-def correctness(model: Any, examples: Examples, settings: Settings) -> NDArray[np.float64]:
+def correctness(
+    model: Any, examples: Examples, settings: Settings, unlearnt: Collection[str] = ()
+) -> NDArray[np.float64]:
     """1 for each example that the model gets right, else 0.
+
+    In the tasks `unlearnt`, a label may be a class that the model does not have yet. Elsewhere that is a
+    mistake, by which two models would tie at 0.
 
     Raises:
         InputError: The model cannot be loaded, or the examples do not fit it.
     """
-    if isinstance(examples.anchors, FeatureAnchors):
-        return head_accuracy(model, examples.anchors)
-    scores: NDArray[np.float64] = language_support("scoring").exact_matches(model, examples.anchors, settings)
-    return scores
+    anchors: Any = examples.anchors
+    scores = kind_of(model).score(model, anchors, settings)
+    if rows := [n for n in np.flatnonzero(np.isnan(scores)).tolist() if examples.tasks[n] not in unlearnt]:
+        labels = anchors.labels
+        raise InputError(
+            f"{anchors.source}: the labels {some(sorted({labels[n] for n in rows}))} are not among the "
+            f"classes of {getattr(model, 'name', 'the model')}. Use its class names, or their numbers from 0 "
+            "if it has none. New classes belong to a new task."
+        )
+    return np.nan_to_num(scores)

@@ -46,6 +46,7 @@ class History:
 
     def __init__(self, root: Path, key: Path | None, storage: dict[str, str]) -> None:
         self.root, self.folder, self.named_key = root, root / FOLDER_NAME, key
+        self.trust_pickle = False
         self.cache = self.folder / "cache"
         where = {
             name: os.environ.get(f"CABA_{name.upper()}") or storage.get(name)

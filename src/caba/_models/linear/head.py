@@ -63,6 +63,11 @@ class Head:
         """The number of classes."""
         return max(2, len(self.bias))
 
+    @property
+    def classes_(self) -> NDArray[Any]:
+        """The classes' names if it has them, else their numbers, as scikit-learn gives them."""
+        return np.array(self.classes or range(self.choices))
+
     def predict_proba(self, features: ArrayLike) -> NDArray[np.float64]:
         """Each row's class probabilities."""
         return softmax(
@@ -71,8 +76,8 @@ class Head:
 
     def predict(self, features: ArrayLike) -> NDArray[Any]:
         """Each row's likeliest class: its name if the head has names, else its number."""
-        likeliest: NDArray[Any] = self.predict_proba(features).argmax(axis=1)
-        return likeliest if self.classes is None else np.array(self.classes)[likeliest]
+        likeliest: NDArray[Any] = self.classes_[self.predict_proba(features).argmax(axis=1)]
+        return likeliest
 
     def __repr__(self) -> str:
         return f"Head({self.choices} classes × {self.weight.shape[1]} features, {self.weight.dtype})"

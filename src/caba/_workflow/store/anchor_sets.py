@@ -6,12 +6,11 @@ from functools import cached_property
 from itertools import compress, groupby
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
-from caba._anchors.features import FeatureAnchors
-from caba._anchors.sets import AnchorSet, Kind, concatenate, content_digests, read_anchors, subset
+from caba._anchors.sets import AnchorSet, concatenate, content_digests, read_saved, subset
 from caba._anchors.texts import TextAnchors
 from caba._errors import InputError, some
+from caba._models.kind import Kind
+from caba._models.kinds import kind_named
 from caba._receipts.parts import Group
 from caba._store.history import History
 from caba._store.state import State
@@ -60,14 +59,13 @@ class Held:
             parts.append((f"{name}/", whole if len(rows) == len(whole) else subset(whole, rows)))
         if parts:
             return concatenate(parts, source="the store's anchors")
-        return (
-            TextAnchors("anchors", []) if self.kind == "text" else FeatureAnchors(np.empty((0, 0)), "anchors")
-        )
+        none: AnchorSet = self.kind.read_anchors([])
+        return none
 
 
-def anchor_kind(state: State) -> Kind:
-    """What the serving model's anchors are."""
-    return "features" if state.current.model.kind == "head" else "text"
+def serving_kind(state: State) -> Kind:
+    """The kind of the serving model."""
+    return kind_named(state.current.model.kind)
 
 
 def members_of(name: str, group: Group, anchors: AnchorSet) -> list[Member]:
@@ -93,12 +91,12 @@ def held_anchors(history: History, state: State) -> Held:
     Raises:
         VerificationError: A group's file is missing or has changed.
     """
-    groups, members, kind = {}, [], anchor_kind(state)
+    groups, members, kind = {}, [], serving_kind(state)
     for name, group in sorted(state.groups.items()):
         file = history.artifacts.local(group.file, f"The anchor file of group {name}")
         with history.scratch() as scratch:
             (link := scratch / f"anchors{group.suffix}").symlink_to(file.absolute())
-            anchors = read_anchors(link, kind)
+            anchors = read_saved(link)
         if isinstance(anchors, TextAnchors):
             anchors = TextAnchors(
                 name, [replace(item, place=f"anchor {name}/{item.id}") for item in anchors.items]
@@ -113,7 +111,9 @@ def held_anchors(history: History, state: State) -> Held:
 def comparable(held: Held, state: State) -> Held:
     """Without the groups whose features came from another backbone."""
     lineage = state.current.lineage
-    return held.where(held.kind == "text" or state.groups[m.group].lineage == lineage for m in held.members)
+    return held.where(
+        not held.kind.takes_features or state.groups[m.group].lineage == lineage for m in held.members
+    )
 
 
 def require_apart(held: Held, items: Sequence["Item"], examples: AnchorSet | None = None) -> None:

@@ -60,6 +60,7 @@ class Store:
     Args:
         root: The folder of `caba.toml`. By default the working folder, or the nearest above it that has one.
         key: A PEM file with the signing key. By default `$CABA_SIGNING_KEY`, or else the user's own.
+        trust_pickle: Load models whose files can run code. Nothing in a store can turn this on.
 
     Example:
         >>> import caba, tempfile
@@ -73,8 +74,11 @@ class Store:
     """
 
     @_verb
-    def __init__(self, root: Location | None = None, *, key: Location | None = None) -> None:
+    def __init__(
+        self, root: Location | None = None, *, key: Location | None = None, trust_pickle: bool = False
+    ) -> None:
         self._history = History.open(_path(root), _path(key))
+        self._history.trust_pickle = trust_pickle
 
     def __repr__(self) -> str:
         return f"Store({str(self.root)!r})"
@@ -96,6 +100,7 @@ class Store:
         key: Location | None = None,
         database: str | None = None,
         artifacts: str | None = None,
+        trust_pickle: bool = False,
     ) -> "Store":
         """Start a history with `model` as version 0. Write a commented contract, unless `root` has one.
 
@@ -107,12 +112,14 @@ class Store:
             key: The signing key's file, which is made if it is missing.
             database: A PostgreSQL URL, in place of SQLite.
             artifacts: A folder or fsspec URL for models and anchors.
+            trust_pickle: Load models whose files can run code.
         """
         from caba._workflow.store.pointer import init
 
         options: dict[str, Any] = {"budget": budget, "database": database, "artifacts": artifacts}
+        options["trust_pickle"] = trust_pickle
         init(model, Path(root).absolute(), _path(key), retention_only=retention_only, **options)
-        return cls(root, key=key)
+        return cls(root, key=key, trust_pickle=trust_pickle)
 
     @_verb
     def propose(
@@ -127,6 +134,7 @@ class Store:
         reason: str | None = None,
         trace: bool = False,
         blind: bool = False,
+        distil: Any = None,
         device: str | None = None,
         progress: Progress = silent,
     ) -> "Outcome":
@@ -145,6 +153,7 @@ class Store:
             reason: Why they are.
             trace: Measure every step in full.
             blind: Name no anchor in the outcome, which can then go to whoever trains.
+            distil: Inputs, none of them an anchor, on which to distil a mixture of too many models.
             device: Where a language model runs.
             progress: Called with a stage's name, the units done and their total.
         """
@@ -152,7 +161,7 @@ class Store:
 
         options = Options(
             utility=utility, new_task=new_task, items=items, live=live, intends=_names(intends),
-            reason=reason, trace=trace, blind=blind, device=device, progress=progress,
+            reason=reason, trace=trace, blind=blind, distil=distil, device=device, progress=progress,
         )  # fmt: skip
         return propose(self._history, candidate, options)
 

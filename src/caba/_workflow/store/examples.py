@@ -23,10 +23,11 @@ UNNAMED_TASK = "default"
 
 @dataclass(frozen=True)
 class Labelled:
-    """Examples, with each one's task and content."""
+    """Examples, with each one's task and content, and the tasks among them that are not yet protected."""
 
     examples: Examples
     items: list[Item]
+    unlearnt: set[str]
 
     @classmethod
     def read(cls, source: Any, state: State, new_task: str | None) -> "Labelled":
@@ -42,9 +43,8 @@ class Labelled:
         fallback = new_task or next(iter(protected), UNNAMED_TASK)
         contents = content_digests(anchors)
         tasks = [task or fallback for task in examples.tasks]
-        return cls(
-            examples, [Item(task, anchors.id(n), contents[n], own_id=False) for n, task in enumerate(tasks)]
-        )
+        items = [Item(task, anchors.id(n), contents[n], own_id=False) for n, task in enumerate(tasks)]
+        return cls(examples, items, set(tasks) - set(protected))
 
     @property
     def source(self) -> str:
@@ -99,7 +99,8 @@ class Labelled:
         """A model's results on these tasks."""
         chosen = [n for n, item in enumerate(self.items) if item.task in tasks]
         anchors = subset(self.examples.anchors, chosen)
-        scores = correctness(model, Examples(anchors, [self.items[n].task for n in chosen]), settings)
+        examples = Examples(anchors, [self.items[n].task for n in chosen])
+        scores = correctness(model, examples, settings, self.unlearnt)
         return Results(
             model.name, self._rows(chosen, tasks).with_columns(score=pl.Series(scores, dtype=pl.Float64))
         )
@@ -135,6 +136,6 @@ class Labelled:
         if value is None:
             raise InputError(
                 f"{self.source}: example {anchors.id(n)!r} has no {field!r} for its task to be sliced or "
-                "clustered by. Examples offer 'tag' and, for a head, 'label'."
+                "clustered by. Examples offer 'tag' and, for a classifier, 'label'."
             )
         return str(value)

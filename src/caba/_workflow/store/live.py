@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from caba._errors import InputError
-from caba._models.linear.files import HeadFile
+from caba._models.kinds import kind_of
+from caba._models.settings import Settings
 from caba._receipts.entries import LiveStart
 from caba._receipts.parts import StoredModel
 from caba._store.history import History
@@ -47,10 +48,10 @@ def admit_live(
         checkout = Checkout(history, scratch)
 
         def policy(model: StoredModel, name: str) -> Any:
-            folder = checkout(model, name).folder
+            stored = checkout(model, name)
             if load is not None:
-                return load(folder)
-            return HeadFile.read(folder, name).head if model.kind == "head" else folder
+                return load(stored.folder)
+            return kind_of(stored).load(stored, Settings(trust_pickle=history.trust_pickle))
 
         comparators = {d.comparator for d in request.demands}
         policies = {n: policy(state.versions[n].model, f"v{n}") for n in comparators}

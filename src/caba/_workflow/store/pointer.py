@@ -6,6 +6,8 @@ from typing import Any
 
 from caba._errors import InputError
 from caba._files.folders import sync
+from caba._models.kinds import kind_named
+from caba._models.settings import Settings
 from caba._models.stored import model_files
 from caba._receipts.entries import Entry, Init, Override, Proposal, Rollback, Withdrawal
 from caba._receipts.parts import StoredModel, Version
@@ -27,6 +29,7 @@ def init(
     budget: float | None,
     database: str | None,
     artifacts: str | None,
+    trust_pickle: bool,
 ) -> History:
     """See `Store.init`."""
     if database and has_password(database):
@@ -55,7 +58,7 @@ def init(
     asked += [(database, storage.get("database")), (artifacts, storage.get("artifacts"))]
     if any(wanted not in (None, written) for wanted, written in asked):
         raise InputError(f"{path} exists, and says otherwise than these options. Edit it, or leave them out.")
-    files = model_files(model)
+    files = model_files(model, Settings(trust_pickle=trust_pickle))
     history.key = own_key(key, history.folder, create=True)
     root.mkdir(parents=True, exist_ok=True)
     history.make_folder()
@@ -120,9 +123,9 @@ def override(
         require_held(history, model, f"the model of entry {proposal}")
         _require_whole(history, model, f"entry {proposal}")
     else:
-        files = model_files(candidate)
+        files = model_files(candidate, Settings(trust_pickle=history.trust_pickle))
         model = described(files)
-        if (model.kind == "head") != (seen.current.model.kind == "head"):
+        if not kind_named(model.kind).follows(kind_named(seen.current.model.kind)):
             raise InputError(
                 f"{model.name} is another kind of model than this store's. Start a store for it."
             )

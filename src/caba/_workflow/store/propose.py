@@ -47,6 +47,7 @@ class Options:
     trace: bool
     blind: bool
     device: str | None
+    distil: Any
     progress: Progress
 
     def __post_init__(self) -> None:
@@ -89,6 +90,8 @@ class _Proposer:
         self._checkout = Checkout(history, scratch)
         self._settings = settings_for(history, state.contract.retention, options.device, options.progress)
         self._held = held_anchors(history, state)
+        if options.distil is not None:
+            self._settings = replace(self._settings, distil=self._lessons())
         self._guard = guard_for(self._held, state, options.intends)
         self._new_task = None if options.new_task is None else task_name(options.new_task)
         self._benchmarks: dict[str, tuple[str, int]] = {}
@@ -99,6 +102,14 @@ class _Proposer:
         from caba._workflow.store.examples import Labelled
 
         return Labelled.read(self._options.utility, self._state, self._new_task)
+
+    def _lessons(self) -> Any:
+        """The gate sees only the anchors that protect today, and a model may be trained on none of them."""
+        from caba._models.rows.paths import read_lessons
+
+        return read_lessons(
+            self._held.kind, self._options.distil, comparable(self._held, self._state).anchors
+        )
 
     def _plan(self) -> list[Demand]:
         state, options = self._state, self._options
@@ -118,7 +129,7 @@ class _Proposer:
         demands = demands_for(state, self._new_task, counts, "examples")
         for demand in demands:
             if (
-                state.current.model.kind == "head"
+                self._held.kind.takes_features
                 and state.versions[demand.comparator].lineage != state.current.lineage
             ):
                 raise InputError(
@@ -133,7 +144,7 @@ class _Proposer:
 
     def propose(self, candidate: Any) -> Outcome:
         history, options = self._history, self._options
-        files = model_files(candidate)
+        files = model_files(candidate, self._settings)
         gate, found, drift = self._gate(files)
         keep(history, files)
         staged = self._keep_shipped(gate, described(files))
@@ -184,7 +195,7 @@ class _Proposer:
             digest=shipped.digest,
             files=shipped.files,
             representation=model_files(folder).representation
-            if candidate.kind == "head"
+            if self._held.kind.takes_features
             else current.representation,
             base=base,
         )

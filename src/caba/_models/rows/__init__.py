@@ -1,0 +1,1 @@
+"""What every kind that predicts one distribution an anchor shares, on NumPy alone."""
