@@ -81,7 +81,7 @@ def life(hinder):
         "task": lambda: caba.Store().add_task("old"),
         "first export": lambda: caba.Store().export("out"),
         "propose": lambda: caba.Store().propose(head(skill=1)),
-        "admit": lambda: caba.Store().admit(results()),
+        "admit": lambda: caba.Store().admit(results(), attempt=1),
         "export": lambda: caba.Store().export("out"),
         "override": lambda: caba.Store().override(head(drift=9), reason="test"),
         "rollback": lambda: caba.Store().rollback(),

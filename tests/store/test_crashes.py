@@ -14,7 +14,6 @@ def scenario(name, storage):
     command = [sys.executable, "-B", "-m", "tests.store.crashes", name, json.dumps(storage)]
     run = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=300, check=False)
     assert run.returncode == 0, run.stderr
-    print(run.stdout)  # noqa: T201
     return json.loads(run.stdout)
 
 

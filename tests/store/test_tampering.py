@@ -101,7 +101,12 @@ def test_a_signature_does_not_excuse_a_broken_rule(store, cli, lie, found):
 
 def test_recompute_finds_a_measurement_that_was_signed_and_false(plain, cli):
     plain.propose(head(drift=1))
-    rewrite(2, lambda entry: entry["change"]["gate"]["measurement"].update(worst_kl=0.001), world.key_file())
+
+    def understate(entry):
+        gate = entry["change"]["gate"]
+        gate["measurement"]["worst_kl"] = gate["budgets"][0]["score"] = 0.001
+
+    rewrite(2, understate, world.key_file())
     assert cli("verify").status == 0
     assert "Entry 2: measured again" in fault(cli, "--recompute")
 

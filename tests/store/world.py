@@ -107,7 +107,9 @@ def ledger(statement, **values):
 
 
 def artifact(digest=""):
-    return Path(_storage().get("artifacts", ".caba/artifacts").removeprefix("bucket://"), "sha256", digest)
+    if shared := _storage().get("artifacts"):
+        return Path(shared.removeprefix("bucket://"), statement(0)["predicate"]["store"], "sha256", digest)
+    return Path(".caba/artifacts/sha256", digest)
 
 
 def key_file():

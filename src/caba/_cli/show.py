@@ -35,7 +35,9 @@ def command(entry: str | None, root: str | None, as_json: bool) -> None:
         outcome = outcome_of(change, found.number, store.state().serving)
     if as_json:
         print_json(
-            (outcome.to_dict() if outcome else {}) | fields | {"receipt": json.loads(found.model_dump_json())}
+            ({} if outcome is None else outcome.to_dict())
+            | fields
+            | {"receipt": json.loads(found.model_dump_json())}
         )
         return
     print_facts(
@@ -46,7 +48,7 @@ def command(entry: str | None, root: str | None, as_json: bool) -> None:
             **_particulars(found),
         }
     )
-    if outcome:
+    if outcome is not None:
         console().print()
         print_outcome(outcome)
 

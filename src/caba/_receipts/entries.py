@@ -305,7 +305,7 @@ class Entry(Part):
     """One link of a store's history."""
 
     format_version: Literal[1]
-    store: str
+    store: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
     number: Count
     previous: Sha256 | None
     """SHA-256 of the statement before."""

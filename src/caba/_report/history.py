@@ -89,16 +89,16 @@ def history_of(entries: Sequence[form.Entry]) -> History:
     """Replay a whole history, from its first entry."""
     state = apply(None, entries[0].change, 0)
     rows: list[Row] = []
-    # For a δ of 0.5, the running totals of the levels of acceptance and of promotion.
-    accepting, promoting = [0.0], [0.0]
+    spent = refundable = 0.0
     for entry in entries:
+        before = state.account
         state = apply(state, entry.change, entry.number) if entry.number else state
         account, delta = state.account, state.contract.utility.delta
-        while (n := len(accepting) - 1) < account.attempts:
-            levels = ErrorAccount(delta=0.5, attempts=n, unaccepted=n).levels(comparisons=1, protected=1)
-            accepting.append(accepting[-1] + levels.accept)
-            promoting.append(promoting[-1] + levels.promote)
-        spent = 2 * delta * (accepting[account.unaccepted] + promoting[account.attempts])
+        if account.attempts > before.attempts:
+            levels = ErrorAccount(delta=delta, **dict(before)).levels(comparisons=1, protected=1)
+            spent, refundable = spent + levels.accept + levels.promote, levels.accept
+        elif account.unaccepted < before.unaccepted:
+            spent -= refundable
         outcome = getattr(entry.change, "verdict", entry.change.kind)
         drift, budget = _reference_drift(entry.change), state.contract.retention.reference_budget
         rows.append(Row(entry, outcome, state.serving, drift, budget, account.attempts, spent, delta))
@@ -116,4 +116,4 @@ def history_of(entries: Sequence[form.Entry]) -> History:
 def _reference_drift(change: form.Change) -> float | None:
     if not isinstance(change, form.Proposal | form.Admission) or not change.gate.step:
         return None
-    return max((reference.worst_kl for reference in change.gate.references), default=None)
+    return max((b.score for b in change.gate.budgets if b.reference and b.tag is None), default=None)

@@ -53,8 +53,7 @@ class History:
             for name in ("database", "artifacts")
         }
         self.ledger = Ledger(where["database"] or self.folder / "ledger.sqlite")
-        files = where["artifacts"] or f"{FOLDER_NAME}/artifacts"
-        self._files = files if "://" in files else str(root / Path(files).expanduser())
+        self._files = where["artifacts"]
 
     @classmethod
     def open(cls, root: Path | None, key: Path | None) -> "History":
@@ -83,7 +82,17 @@ class History:
     def artifacts(self) -> "Artifacts":
         from caba._store.artifacts import Artifacts
 
-        return Artifacts(self._files, self.cache / "downloads")
+        place = str(self.folder / "artifacts")
+        if files := self._files:
+            # Stores may share a place, and one's `gc` must never see another's files.
+            shared = files if "://" in files else str(self.root / Path(files).expanduser())
+            place = f"{shared.rstrip('/')}/{self.store}"
+        return Artifacts(place, self.cache / "downloads")
+
+    @cached_property
+    def store(self) -> str:
+        """The store's id."""
+        return self.head().store
 
     @cached_property
     def key(self) -> "SigningKey":
@@ -130,9 +139,9 @@ class History:
             lambda now: ContractEdit(contract=written, changed=differences(now.contract, written))
         )[1]
 
-    def start(self, change: "Change", store: str) -> "Entry":
+    def start(self, change: "Change") -> "Entry":
         """Make the ledger, with its first entry."""
-        entry, row, state = self._sign(None, change, store)
+        entry, row, state = self._sign(None, change, self.store)
         self.ledger.create(row, state.canonical())
         return entry
 
@@ -199,11 +208,16 @@ class History:
 
         Raises:
             InputError: There is none of that number.
+            VerificationError: Its entry is gone, or is not the one that the state remembers.
         """
-        for entry in self.entries(version=number) if 0 <= number < 2**31 else ():
-            if (version := entry.change.shipped) and version.number == number:
+        state = self.head().state
+        if not 0 <= number <= state.latest:
+            raise InputError(f"There is no version {number}. The versions are 0 to {state.latest}.")
+        for entry in self.entries(version=number):
+            version = entry.change.shipped
+            if version and version.number == number and state.versions.get(number, version) == version:
                 return version, entry
-        raise InputError(f"There is no version {number}. The versions are 0 to {self.head().state.latest}.")
+        raise VerificationError(f"The entry that made v{number} is missing or has changed. Run caba verify.")
 
 
 def actor() -> str:

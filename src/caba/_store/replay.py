@@ -83,11 +83,11 @@ def _proposal(state: State, change: form.Proposal, number: int) -> State:
         "it was decided against another state than the one before it",
     )
     _require(
-        change.contract == state.contract
-        and (gate.contract.budget, gate.contract.temperature) == (terms.budget, terms.temperature),
+        change.contract == state.contract and terms.governs(gate),
         "it was decided under another contract than the one in force",
     )
     _require(set(change.groups) <= state.groups.keys(), "it names anchors that the store did not hold")
+    _require(_covers(state, change), "it was not measured on every protecting anchor, from its reference")
     queried = {
         name: state.groups[name].model_copy(
             update={"queries": state.groups[name].queries + gate.anchors.queries}
@@ -112,6 +112,16 @@ def _proposal(state: State, change: form.Proposal, number: int) -> State:
         proposal=number, counter=state.counter + 1, staged=change.staged, request=request, intends=intends
     )
     return _moved(state, attempt=attempt, account=_charged(state.account))
+
+
+def _covers(state: State, change: form.Proposal) -> bool:
+    protecting = sum(g.count - len(g.quarantined) for g in state.groups.values() if g.reference is not None)
+    gate, exempt = change.gate, len(change.intent.anchors) if change.intent else 0
+    pinned = {f"v{n}": version.model.digest for n, version in state.versions.items()}
+    budget = state.contract.retention.reference_budget
+    return protecting - exempt == gate.anchors.count == sum(r.anchors for r in gate.references) and all(
+        (r.digest, r.budget) == (pinned.get(r.name), budget) for r in gate.references
+    )
 
 
 def _open_attempt(state: State, proposal: int) -> Attempt:

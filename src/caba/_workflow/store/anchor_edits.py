@@ -152,7 +152,7 @@ class Editor:
     def _select(self, keep: int, method: Method, conflict: Callable[[Held], Any] | None) -> dict[str, Any]:
         pool = self.held.where(not member.quarantined for member in self.held.members)
         # One seed for the store's life makes repeated selection one uniform sample of all ever offered.
-        seed = int(self.history.head().store[:12], 16)
+        seed = int(self.history.store[:12], 16)
         selection = select(
             pool.anchors,
             keep,

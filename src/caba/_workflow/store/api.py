@@ -240,11 +240,14 @@ class Store:
 
         Args:
             out: A new or empty folder, or an untouched export.
-            model: "serving", "staged", a version such as "v3", "candidate-ENTRY" or "staged-ENTRY".
+            model: "serving", "staged", a version such as "v3", "candidate-ENTRY" or "staged-ENTRY". Or
+                "requested": `request.json`, and a folder for each model that it wants evaluated.
             base: Write the checkpoint under that adapter instead.
         """
-        from caba._workflow.store.export import export
+        from caba._workflow.store.export import export, export_requested
 
+        if model == "requested" and not base:
+            return export_requested(self._history, Path(out))
         return export(self._history, Path(out), model, base=base)
 
     @_verb
@@ -281,8 +284,10 @@ class Store:
     def report(self, out: Location | None = None, **options: Any) -> str:
         """The history as one HTML page, or Markdown, written to `out` if given. See `caba report`."""
         from caba._report.build import store_report
+        from caba._store.chain import walk
 
-        return store_report(self.log(), self.details, out=out, **options)
+        rows = self._history.ledger.rows(through=self._history.head().number)
+        return store_report([link.entry for link, _, _ in walk(rows)], self.details, out=out, **options)
 
     @_verb
     def verify(

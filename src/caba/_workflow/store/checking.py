@@ -22,8 +22,8 @@ class StoreVerification:
     """A history that is whole, with all its files.
 
     Attributes:
-        signer: "trusted" if trusted keys signed every entry; "unchecked" if no key was given and yours
-            signed none.
+        signer: "trusted" if trusted keys signed every entry; "unchecked" if no key was named and your
+            default one signed none.
         signers: How many entries each public key signed.
         checkpoint: The entry at which it agrees with the checkpoint, without which a removed tail is unseen.
         head: The last entry's hash.
@@ -85,8 +85,10 @@ def verify_store(
 
 def _signer(history: History, found: Survey, given: set[str]) -> Literal["trusted", "unchecked"]:
     path = key_file(history.named_key)
-    own = {history.key.public} if history.named_key or path is None or path.exists() else set()
-    if not given and own.isdisjoint(found.signers):
+    # To name a key is to ask for the check. Else a history signed anew from its start would pass in CI.
+    named = history.named_key is not None or path is None
+    own = {history.key.public} if named or (path and path.exists()) else set()
+    if not given and not named and own.isdisjoint(found.signers):
         return "unchecked"
     for signer, count in found.signers.items():
         if signer not in given | own:

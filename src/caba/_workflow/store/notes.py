@@ -34,12 +34,17 @@ def require_meant(history: History, request: Request, attempt: int | None) -> No
     """Check that the open attempt is the one named or, if none is, the one last worked on here.
 
     Raises:
-        InputError: It is another.
+        InputError: It is another, or there is no telling.
     """
     if attempt not in (None, request.attempt):
         raise InputError(f"Attempt {attempt} is not open: attempt {request.attempt} is. See caba log.")
     noted = _read(history, "exported") or _read(history, "proposed")
-    if attempt is None and noted and noted["models"]["staged"]["digest"] != request.staged_digest:
+    if attempt is None and not noted:
+        raise InputError(
+            f"Attempt {request.attempt} was neither proposed nor exported in this folder, so these results "
+            f"could be another model's. If they answer its request, add --attempt {request.attempt}."
+        )
+    if attempt is None and noted["models"]["staged"]["digest"] != request.staged_digest:
         raise InputError(
             f"The model last handed out here is that of attempt {noted['attempt']}, but attempt "
             f"{request.attempt} has staged another. Evaluate that one (caba export DIR --staged) or, if "

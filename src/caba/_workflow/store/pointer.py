@@ -3,6 +3,7 @@
 import secrets
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from caba._errors import InputError
 from caba._files.folders import sync
@@ -36,6 +37,8 @@ def init(
         raise InputError(
             f"{CONTRACT_NAME} must hold no password. Leave it out, and set PGPASSWORD or CABA_DATABASE."
         )
+    if artifacts and urlsplit(artifacts).password:
+        raise InputError(f"{CONTRACT_NAME} must hold no password. Give that URL as CABA_ARTIFACTS.")
     path = root / CONTRACT_NAME
     text = contract_text(
         budget=0.05 if budget is None else budget,
@@ -59,7 +62,7 @@ def init(
     if any(wanted not in (None, written) for wanted, written in asked):
         raise InputError(f"{path} exists, and says otherwise than these options. Edit it, or leave them out.")
     files = model_files(model, Settings(trust_pickle=trust_pickle))
-    history.key = own_key(key, history.folder, create=True)
+    history.key, history.store = own_key(key, history.folder, create=True), secrets.token_hex(16)
     root.mkdir(parents=True, exist_ok=True)
     history.make_folder()
     keep(history, files)
@@ -69,7 +72,7 @@ def init(
         draft.replace(path)
         sync(root)
     first = Version(number=0, model=described(files), lineage=0)
-    history.start(Init(version=first, contract=contract), secrets.token_hex(16))
+    history.start(Init(version=first, contract=contract))
     return history
 
 

@@ -268,7 +268,7 @@ class _Proposer:
             )
         models = ["staged", *(f"v{n}" for n in sorted({demand.comparator for demand in self._demands}))]
         return {
-            "results": "Get it with caba export DIR --staged, evaluate, and run: caba admit "
+            "results": "Get the models with caba export DIR --requested, evaluate, and run: caba admit "
             + " ".join(f"{name}=FILE" for name in models),
             "examples": "caba scores it next.",
             "live": "Evaluate it with Store.admit_live.",
