@@ -13,9 +13,14 @@ from caba._retention.rules import CONTRACTS, DIVERGENCES
 MODELS_HELP = """CURRENT and CANDIDATE are two linear heads (.npz or .safetensors), or two causal language
 models: a hub name, a transformers folder or a PEFT adapter folder."""
 
+
+def _one_or_list(given: tuple[str, ...]) -> str | list[str]:
+    return given[0] if len(given) == 1 else list(given)
+
+
 _INPUTS = [
     click.argument("current"),
-    click.argument("candidate"),
+    click.argument("candidate", nargs=-1, required=True, callback=lambda _, __, given: _one_or_list(given)),
     click.option(
         "--anchors",
         required=True,

@@ -21,7 +21,7 @@ def print_facts(facts: dict[str, str]) -> None:
     grid.add_column(style="bold", no_wrap=True)
     grid.add_column(overflow="fold")
     for label, value in facts.items():
-        grid.add_row(label, printable(value))
+        grid.add_row(printable(label), printable(value))
     console().print(grid)
 
 

@@ -6,6 +6,7 @@ from caba._cli.output import console, print_json
 from caba._cli.retention_view import print_facts
 from caba._cli.store_options import open_store, reading
 from caba._cli.store_view import print_groups, print_notes, print_request, print_tasks
+from caba._retention.rules import Rule
 
 
 @click.command("status")
@@ -18,12 +19,15 @@ def command(root: str | None, as_json: bool) -> None:
         return
     model, account, staged = status["model"], status["account"], status["staged"]
     retention = status["contract"]["retention"]
+    rule = Rule.of(*map(retention.get, ("contract", "divergence", "violations", "quantile")))
     attempts = (
         f"{account['attempts']:,} made, {account['unaccepted']:,} not accepted, delta {account['delta']:g}"
     )
     facts = {
         "Serving": f"v{status['version']}, from {model['name']} ({model['kind']} {model['digest'][:12]})",
-        "Budget": "{budget:g} nats an update, {reference_budget:g} from a reference".format(**retention),
+        "Budget": "{budget:g}{unit} an update, {reference_budget:g} from a reference, on the {figure}".format(
+            unit=rule.budget_unit, figure=rule.figure, **retention
+        ),
         "Attempts": attempts if status["contract"]["utility"]["required"] else "none needed: retention only",
         "Entries": f"{status['entries']:,}",
     }

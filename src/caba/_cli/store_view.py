@@ -80,15 +80,19 @@ def print_outcome(outcome: "Outcome") -> None:
     def at(anchor: str | None) -> str:
         return f", at anchor {anchor}" if anchor else ""
 
-    facts = {
-        "Step": f"{outcome.step:g}",
-        "Worst KL" if outcome.step else "Whole candidate": (
-            f"{outcome.worst_kl:.4g} nats of {outcome.budget:g}{at(outcome.worst_anchor)}"
-        ),
-        **{
-            f"From reference {r.name}": f"{r.worst_kl:.4g} nats of {r.budget:g}{at(r.worst_anchor)}"
-            for r in outcome.references
-        },
+    rule, worst = outcome.contract.rule, {r.name: r.worst_anchor for r in outcome.references}
+    whole = "" if outcome.step else "Whole candidate"
+    facts = {"Step": f"{outcome.step:g}"}
+    for own in outcome.budgets:
+        name = f"From reference {own.reference}" if own.reference else whole or rule.heading
+        anchor = worst[own.reference] if own.reference else outcome.worst_anchor
+        alone = rule.name == "worst-position" and not outcome.contract.tag_budgets
+        facts[name + f", tag {own.tag}" * bool(own.tag)] = (
+            f"{own.score:.4g}{rule.budget_unit} of {own.budget:g}{at(anchor if alone else None)}"
+        )
+    if outcome.drift and outcome.drift.fixed is not None:
+        facts["Top choice"] = f"{outcome.drift.fixed:,} fixed, {outcome.drift.broken:,} broken"
+    facts |= {
         "Receipt": f"entry {outcome.entry}" + f", gated in {outcome.seconds:.2g} s" * bool(outcome.seconds),
     }
     print_facts(facts)
@@ -96,8 +100,8 @@ def print_outcome(outcome: "Outcome") -> None:
         print_worst(outcome.drift, f"Worst anchors at step {outcome.step or 1:g}")
     if outcome.trace:
         console().print()
-        points = [(f"{point.step:g}", f"{point.kl:.4g}", point.anchor) for point in outcome.trace]
-        print_rows(("Step", "Worst KL", "Anchor"), points, ("Step", "Worst KL"))
+        points = [(f"{point.step:g}", f"{point.score:.4g}", point.anchor) for point in outcome.trace]
+        print_rows(("Step", rule.heading, "Anchor"), points, ("Step", rule.heading))
     if outcome.request:
         print_request(outcome.request)
     if outcome.utility:

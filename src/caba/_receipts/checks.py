@@ -13,7 +13,6 @@ from caba._files.manifest import manifest_digest
 from caba._receipts.signing import open_envelope, signed_by
 from caba._receipts.statement import (
     FORMAT_VERSION,
-    BudgetRecord,
     ContractRecord,
     Finding,
     GateRecord,
@@ -119,7 +118,7 @@ def record_contradictions(record: GateRecord) -> Iterator[str]:
         budget = budgets.get((witness.reference, witness.tag))
         return (
             budget is not None
-            and not _fits(witness.score, budget)
+            and not budget.admits(witness.score)
             and _agree(contract, witness.kl, witness.score)
         )
 
@@ -151,17 +150,13 @@ def record_contradictions(record: GateRecord) -> Iterator[str]:
     return (fault for fault, found in faults.items() if found)
 
 
-def _fits(score: float, budget: BudgetRecord) -> bool:
-    return budget.allowance >= 0 and score + budget.allowance <= budget.budget
-
-
 def _agree(contract: ContractRecord, kl: float, score: float) -> bool:
     return contract.name != "worst-position" or kl == score or (kl != kl and score != score)
 
 
 def _all_fit(record: GateRecord) -> bool:
     worst = {None: record.measurement.worst_kl} | {r.name: r.worst_kl for r in record.references}
-    return all(_fits(budget.score, budget) for budget in record.budgets) and all(
+    return all(budget.admits(budget.score) for budget in record.budgets) and all(
         kl == kl
         and _agree(
             record.contract, kl, max((b.score for b in record.budgets if b.reference == name), default=0)
@@ -187,4 +182,5 @@ def _budgets_agree(record: GateRecord) -> bool:
             own.reference is None and own.budget != contract.tag_budgets[own.tag]
         ):
             return False
-    return covered == expected
+    tags = {own.tag for own in record.budgets if own.reference is None}
+    return covered == expected and all(point.tag in tags for point in record.trace or ())

@@ -9,7 +9,8 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from caba._receipts.statement import ContractName, DivergenceName, Record, Sha256
+from caba._receipts.statement import ContractName, DivergenceName, GateRecord, Record, Sha256
+from caba._retention.rules import Rule
 from caba._retention.steps import Fact
 
 Count = Annotated[int, Field(ge=0)]
@@ -57,6 +58,21 @@ class RetentionTerms(Part):
     continuous: bool | None = None
     options: dict[str, Fact] | None = None
     """Further settings of some kinds of model, each a key of [retention] in `caba.toml`."""
+
+    @property
+    def rule(self) -> Rule:
+        return Rule.of(self.contract, self.divergence, self.violations, self.quantile)
+
+    def governs(self, gate: GateRecord) -> bool:
+        """Whether a decision was made under these terms."""
+        used = gate.contract
+        usual = "euclidean" if used.output == "actions" else "forward-kl"
+        return (
+            (used.name, used.violations, used.quantile) == (self.rule.name, self.violations, self.quantile)
+            and (used.divergence, used.temperature) == (self.divergence or usual, self.temperature)
+            and (used.budget, used.tag_budgets) == (self.budget, self.tag_budgets or {})
+            and all(reference.budget == self.reference_budget for reference in gate.references)
+        )
 
 
 class UtilityTerms(Part):

@@ -144,6 +144,9 @@ class BudgetRecord(Record):
     over: int | None
     """Anchors that are over it. Null for a reference, and where the budget is not on a divergence."""
 
+    def admits(self, score: float) -> bool:
+        return self.allowance >= 0 and score + self.allowance <= self.budget
+
 
 class ReferenceRecord(Record):
     """Drift from a pinned older model, on its own anchors, at the step measured."""
@@ -188,6 +191,8 @@ class GateRecord(Record):
     created: AwareDatetime
     verdict: Literal["accept", "reject"]
     step: Step
+    step_means: str | None
+    """What the step kept stands for, where it is not a share of the update."""
     path_facts: dict[str, Fact]
     """What the path says about the step measured, such as the threshold that it stands for."""
     models: Models
@@ -210,6 +215,11 @@ class GateRecord(Record):
     """What the receipt does not show."""
     signer: str | None
     """The signer's Ed25519 public key in hex. It proves integrity, not identity."""
+
+    def nearest(self, reference: str | None = None) -> BudgetRecord | None:
+        """Of the budgets on drift from one model, that which is furthest exceeded or nearest to it."""
+        own = [each for each in self.budgets if each.reference == reference]
+        return max(own, key=lambda each: (each.score != each.score, each.score - each.budget), default=None)
 
 
 class Digests(Record):

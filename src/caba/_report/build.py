@@ -19,6 +19,7 @@ from caba._report.facts import facts_of, keys_of, limits_of
 from caba._report.retention import curve_of, worst_anchors
 from caba._report.story import Details, Story, gate_story, store_story
 from caba._report.utility import intervals_of
+from caba._retention.rules import Rule
 
 Out = str | os.PathLike[str] | None
 _STAMP = "<!-- caba report -->"
@@ -85,6 +86,7 @@ def _publish(story: Story, out: Out, markdown: bool, anchor_text: bool | None, b
         facts=facts_of(story),
         limits=limits_of(story),
         blind=blind,
+        rule=gate.contract.rule if gate else Rule(),
         curve=gate and curve_of(gate),
         worst=worst,
         intervals=intervals_of(story.utility.claims) if story.utility else [],

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from caba._report.story import Story
 from caba._report.text import counted, nats
+from caba._retention.rules import for_tag
 
 
 @dataclass(frozen=True)
@@ -36,19 +37,25 @@ def _retention(story: Story) -> Key:
     key = Key("Retention", "how far did it drift?", "none", "not judged", "Not measured", "No gate ran.")
     if (gate := story.gate) is None:
         return key
-    if not gate.anchors.count:
+    if (nearest := gate.nearest()) is None:
         return replace(key, tone="open", status="unchecked", note="There were no anchors.")
-    worst, flips = nats(gate.measurement.worst_kl), gate.measurement.flips
+    measured, rule = gate.measurement, gate.contract.rule
     scored = counted(gate.anchors.count, "anchor")
     if gate.anchors.positions != gate.anchors.count:
         scored = f"{gate.anchors.positions:,} positions in {scored}"
     where = f"At step {gate.step:g}" if gate.step else "The whole candidate; no step passed"
+    mended = "" if measured.fixed is None else f": {measured.fixed:,} fixed, {measured.broken:,} broken"
+    changed = f"The top choice changed at {measured.flips:,} of {scored}{mended}."
+    note = f"{where}. {changed}" if gate.contract.output == "categorical" else f"{where}, on {scored}."
+    budget = "budget" if nearest.tag is None else "a tag's budget"
+    if rule.concession:
+        note += f" The worst {rule.label} is {nats(measured.worst_kl)}."
     return replace(
         key,
         tone="pass" if gate.step else "fail",
         status="pass" if gate.step else "fail",
-        figure=f"Worst KL {worst}, budget {gate.contract.budget:g}",
-        note=f"{where}. The top choice changed at {flips:,} of {scored}.",
+        figure=f"{rule.heading} {nats(nearest.score)}, {budget} {nearest.budget:g}",
+        note=note,
     )
 
 
@@ -79,10 +86,14 @@ def facts_of(story: Story) -> dict[str, str]:
         facts[f"Step {gate.step:g}"] = shipped.removesuffix(" (shipped)")
     earlier = "" if anchors.earlier_queries is None else f" and {anchors.earlier_queries:,} before"
     facts["Anchors"] = f"{anchors.digest[:16]}, queried at {counted(anchors.queries, 'step')} here{earlier}"
+    contract = gate.contract
+    budgets = "".join(f", budget {own:g}{for_tag(tag)}" for tag, own in contract.tag_budgets.items())
     facts["Contract"] = (
-        f"forward KL at every scored position, temperature {gate.contract.temperature:g}, grid "
-        f"{gate.contract.grid:g}"
+        f"{contract.name}, {contract.divergence}, temperature {contract.temperature:g}{budgets}"
     )
+    steps = f"a list of {len(contract.entries):,}" if contract.entries else f"grid {contract.grid:g}"
+    particulars = [f"{name.replace('_', ' ')} {value}" for name, value in gate.path_facts.items()]
+    facts["Path"] = ", ".join([contract.path, "continuous" if contract.continuous else steps, *particulars])
     facts["Arithmetic"] = (
         f"{arithmetic.precision} on {arithmetic.device}, with {nats(arithmetic.allowance)} nats of the "
         f"budget set aside for rounding ({arithmetic.allowance_is})"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from caba._receipts.statement import GateRecord
+from caba._receipts.statement import BudgetRecord, GateRecord
 from caba._report.scales import Logarithmic
 
 _MOST_MARKS = 40
@@ -14,19 +14,22 @@ _CONTEXT = 160
 
 @dataclass(frozen=True)
 class Mark:
-    """One KL at one step.
+    """The contract's figure at one step.
 
     Attributes:
         kind: "exact" if every anchor was measured. A "witness" is one anchor, and so a lower bound on the
             worst; a "reference" witness is measured from a pinned model, against that model's budget.
+        height: Where it is drawn. A tag's figure is scaled, so that its budget lies on the same line.
     """
 
     step: float
-    kl: float
+    score: float
+    height: float
     kind: Literal["exact", "witness", "reference"]
     fits: bool
     anchor: str | None
-    reference: str | None = None
+    reference: str | None
+    tag: str | None
 
 
 @dataclass(frozen=True)
@@ -67,15 +70,23 @@ class WorstAnchor:
 def curve_of(gate: GateRecord) -> Curve:
     """Everything that the receipt knows about drift at each step, and no more."""
     budget, measured = gate.contract.budget, gate.measurement
-    known = {finding.step: (finding.kl, finding.anchor or None) for finding in gate.trace or ()}
-    if gate.anchors.count:
-        known[measured.step] = (measured.worst_kl, measured.worst_anchor)
-    marks = [
-        Mark(step, kl, "exact", kl + gate.arithmetic.allowance <= budget, anchor)
-        for step, (kl, anchor) in known.items()
-    ]
-    marks += [
-        Mark(w.step, w.kl, "reference" if w.reference else "witness", False, w.anchor, w.reference)
+    budgets = {(each.reference, each.tag): each for each in gate.budgets}
+    lines = {None: budget} | {each.name: each.budget for each in gate.references}
+
+    def marked(step: float, score: float, anchor: str | None, own: BudgetRecord, *, exact: bool) -> Mark:
+        height = score * (lines[own.reference] / own.budget if own.budget else 1)
+        kind: Any = "exact" if exact else "reference" if own.reference else "witness"
+        return Mark(step, score, height, kind, own.admits(score), anchor or None, own.reference, own.tag)
+
+    known = {
+        f.step: marked(f.step, f.score, f.anchor, budgets[None, f.tag], exact=True) for f in gate.trace or ()
+    }
+    if nearest := gate.nearest():
+        known[measured.step] = marked(
+            measured.step, nearest.score, measured.worst_anchor, nearest, exact=True
+        )
+    marks = list(known.values()) + [
+        marked(w.step, w.score, w.anchor, budgets[w.reference, w.tag], exact=False)
         for w in gate.witnesses
         if w.reference or w.step not in known
     ]
@@ -86,7 +97,7 @@ def curve_of(gate: GateRecord) -> Curve:
     shown = sorted((mark for mark in marks if mark.step in sample), key=lambda mark: mark.step)
     refuting = {mark.reference for mark in shown}
     pinned = max((each.budget for each in gate.references if each.name in refuting), default=None)
-    axis = Logarithmic.over([*(mark.kl for mark in shown), pinned or 0], centre=budget)
+    axis = Logarithmic.over([*(mark.height for mark in shown), pinned or 0], centre=budget)
     return Curve(shown, len(steps) - len(sample), gate.trace is not None, axis, pinned)
 
 

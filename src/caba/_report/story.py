@@ -10,6 +10,7 @@ from caba._receipts import entries as form
 from caba._receipts.statement import GateRecord
 from caba._report.history import History, history_of
 from caba._report.text import counted, nats
+from caba._retention.rules import for_tag
 from caba._store.summary import summary
 
 Details = Mapping[str, Any]
@@ -50,18 +51,22 @@ class Story:
 
 def gate_story(gate: GateRecord, details: Details | None) -> Story:
     """A one-off gate's decision."""
-    worst, budget = nats(gate.measurement.worst_kl), f"{gate.contract.budget:g}"
-    if not gate.step:
-        reason = f"No step fits the budget of {budget} nats. The whole candidate's worst KL is {worst}."
-    elif gate.anchors.count:
+    rule, nearest = gate.contract.rule, gate.nearest()
+    if nearest is None:
+        reason = "There are no anchors, so the update passes unchecked."
+    elif gate.step:
         reason = (
-            f"Its worst KL is {worst} nats, within the budget of {budget}. This does not show that it helps."
+            f"Its {rule.figure} is {nats(nearest.score)}{rule.budget_unit}, within the budget of "
+            f"{nearest.budget:g}{for_tag(nearest.tag)}. This does not show that it helps."
         )
     else:
-        reason = "There are no anchors, so the update passes unchecked."
+        reason = (
+            f"No step fits the budget of {nearest.budget:g}{rule.budget_unit}{for_tag(nearest.tag)}. "
+            f"The whole candidate's {rule.figure} is {nats(nearest.score)}."
+        )
     return Story(
         verdict=gate.verdict,
-        headline=f"{_share(gate.step).capitalize()} may ship" if gate.step else "None of the update may ship",
+        headline=f"{_opening(_share(gate))} may ship" if gate.step else "None of the update may ship",
         reason=reason
         if gate.step or gate.witnesses
         else "The candidate changes no weight of the current model.",
@@ -121,7 +126,14 @@ def store_story(
     )
 
 
-def _share(step: float) -> str:
+def _opening(words: str) -> str:
+    return words[0].upper() + words[1:]
+
+
+def _share(gate: GateRecord) -> str:
+    step = gate.step
+    if gate.step_means:
+        return gate.step_means
     return "the whole update" if step == 1 else f"{100 * step:g}% of the update"
 
 
@@ -131,9 +143,9 @@ def _headline(change: form.Proposal | form.Admission | form.Override, proposal: 
         return f"v{change.version.number} shipped without {keys}"
     kept = f"v{proposal.parent} stays" if proposal else "Nothing ships"
     if change.version:
-        return f"v{change.version.number} ships, with {_share(change.gate.step)}"
+        return f"v{change.version.number} ships, with {_share(change.gate)}"
     if change.verdict == "staged":
-        return f"{_share(change.gate.step).capitalize()} awaits evidence"
+        return f"{_opening(_share(change.gate))} awaits evidence"
     if isinstance(change, form.Proposal):
         return (
             f"{kept}: no step of the update fits"

@@ -60,7 +60,8 @@ class MeasuredRounding:
     """An allowance from observed noise. Errors add in √KL, so noise n costs 2·√(budget·n) + n.
 
     Attributes:
-        noise: The KL between two evaluations of one model, at temperature 1.
+        noise: The KL between two evaluations of one model, at temperature 1. Each has its own error, so
+            it stands for the errors of both models together.
     """
 
     noise: float

@@ -29,7 +29,13 @@ DIVERGENCES = {
     "euclidean": ("distance", ""),
     "chebyshev": ("largest difference", ""),
 }
+_CEILINGS: dict[str | None, float] = {"jensen-shannon": math.log(2), "total-variation": 1.0}
 _OWN_UNITS = {"exact-match": "", "bits": " bits"}
+
+
+def for_tag(tag: str | None) -> str:
+    """What follows "the budget" in a sentence."""
+    return "" if tag is None else f" for the tag {tag!r}"
 
 
 @dataclass(frozen=True)
@@ -91,6 +97,13 @@ class Rule:
         """Whether the budget is in the divergence's units."""
         return self.name not in _OWN_UNITS
 
+    @property
+    def ceiling(self) -> float:
+        """The most that the figure can be."""
+        if self.name in {"anchor-sum", "bits"}:
+            return math.inf
+        return 1.0 if self.name == "exact-match" else _CEILINGS.get(self.divergence, math.inf)
+
     def spared(self, count: int) -> int:
         """How many of `count` anchors may be over budget."""
         if self.quantile is None:
@@ -109,6 +122,11 @@ class Rule:
         return CONTRACTS[self.name].format(
             label=self.label, anchors=anchors, percent=100 * (self.quantile or 0)
         )
+
+    @property
+    def heading(self) -> str:
+        """The same, to open a line."""
+        return self.figure[0].upper() + self.figure[1:]
 
     @property
     def concession(self) -> str | None:

@@ -23,7 +23,8 @@ class Steps:
     Attributes:
         entries: The names in a finite list, most preferred first. Of n, the one at index k is step (n − k)/n.
         monotone: No position's divergence from the current model can fall as the step grows, before
-            rounding. That is proved where logits are affine in the step, and for a mixture.
+            rounding. That is proved where logits are affine in the step.
+        mixture: The steps mix two models' probabilities, which is monotone at temperature 1.
         phrase: Says what a step is, where it is not a share of the update.
         facts: What a receipt should record about a step, such as the threshold that it stands for.
         caveat: From the step kept and the budget, a sentence on what that accept does not show, or None.
@@ -31,6 +32,7 @@ class Steps:
 
     entries: tuple[str, ...] = ()
     monotone: bool = False
+    mixture: bool = False
     phrase: Callable[[float], str] | None = None
     facts: Callable[[float], Mapping[str, Fact]] = _no_facts
     caveat: Callable[[float, float], str | None] | None = None
@@ -41,6 +43,10 @@ class Steps:
             return grid_steps(grid=grid, min_step=min_step)
         count = len(self.entries)
         return [k / count for k in range(count, 0, -1) if k / count >= min_step]
+
+    def grows_at(self, temperature: float) -> bool:
+        """Whether drift is proved to be monotone in the step."""
+        return not self.entries and (self.monotone or (self.mixture and temperature == 1))
 
     def index(self, step: float) -> int:
         """Which entry of the list a step stands for."""

@@ -29,7 +29,8 @@ def _proposal(change: form.Proposal) -> str:
         return f"rejected {name}: no step fits"
     result = f"shipped v{change.version.number} from" if change.version else "staged"
     intends = f"; intends {', '.join(change.intent.tags)}" if change.intent else ""
-    return f"{result} {name} at step {gate.step:g}, worst KL {gate.measurement.worst_kl:.3g}{intends}"
+    figure = f"{gate.contract.rule.figure} {nearest.score if (nearest := gate.nearest()) else 0:.3g}"
+    return f"{result} {name} at step {gate.step:g}, {figure}{intends}"
 
 
 def _admission(change: form.Admission) -> str:

@@ -5,9 +5,10 @@ import math
 from caba._models.update import Update
 from caba._retention.contracts import Standing, tightest
 from caba._retention.grid import FINEST_GRID
+from caba._retention.rules import for_tag
 from caba._retention.steps import Steps
 from caba._workflow.retention import Decision
-from caba._workflow.terms import Terms, for_tag
+from caba._workflow.terms import Terms
 
 
 def reason(decision: Decision, update: Update, terms: Terms) -> str:

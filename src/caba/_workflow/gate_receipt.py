@@ -14,6 +14,7 @@ from caba._files.manifest import files_beside_receipt, manifest, manifest_digest
 from caba._models.update import Identity, Update
 from caba._receipts import statement as form
 from caba._retention.contracts import Standing
+from caba._retention.steps import Steps
 from caba._workflow.gate_reason import caveat
 from caba._workflow.retention import Decision
 from caba._workflow.terms import Terms
@@ -77,6 +78,7 @@ def gate_record(
         created=created,
         verdict="accept" if outcome.step else "reject",
         step=outcome.step,
+        step_means=_meaning(outcome.step, update.steps),
         path_facts=dict(update.steps.facts(outcome.step or 1.0)),
         models=form.Models(
             current=_model(origin.current),
@@ -144,6 +146,12 @@ def gate_record(
         limits=[*limits, *filter(None, [rule.concession, caveat(decision, update, terms).strip()])],
         signer=signer,
     )
+
+
+def _meaning(step: float, steps: Steps) -> str | None:
+    if step and len(steps.entries) > 1:
+        return f"entry {steps.entry(step)!r}"
+    return steps.phrase(step) if step and steps.phrase else None
 
 
 def _labels_digest(update: Update) -> str | None:

@@ -17,7 +17,7 @@ from caba._retention.grid import grid_steps
 from caba._retention.labels import UNKNOWN_LABEL
 from caba._retention.outputs import Categorical
 from caba._retention.probe import Meter
-from caba._retention.rules import Rule
+from caba._retention.rules import Rule, for_tag
 from caba._retention.scores import Indices
 
 
@@ -45,10 +45,10 @@ class Terms:
                 raise InputError(
                     f"The budget{for_tag(tag)} is {budget}; give a finite number from 0, such as 0.05."
                 )
-            if self.rule.name == "exact-match" and budget >= 1:
+            if budget >= self.rule.ceiling:
                 raise InputError(
-                    f"The budget{for_tag(tag)} is {budget}, which any update would pass. Under exact-match "
-                    "it is a share of the anchors: 0.05 allows a drop of five points."
+                    f"The budget{for_tag(tag)} is {budget:g}, and the {self.rule.figure} is never above "
+                    f"{self.rule.ceiling:.3g}, so any update would pass. Give less, such as 0.05."
                 )
         if not 0 < self.temperature < math.inf:
             raise InputError(
@@ -71,11 +71,6 @@ class Terms:
             tags = sorted(tag for tag in known if tag)
             found = f"The anchors have the tags {some(tags, 10)}." if tags else "The anchors have no tags."
             raise InputError(f"There is a budget for the tag {unknown[0]!r}, which no anchor has. {found}")
-
-
-def for_tag(tag: str | None) -> str:
-    """What follows "the budget" in a sentence."""
-    return "" if tag is None else f" for the tag {tag!r}"
 
 
 class Judge:
@@ -161,7 +156,7 @@ class Judge:
             )
         if terms.temperature != 1 and not isinstance(output, Categorical):
             yield f"These models' outputs ({output.name}) have no temperature. Leave it at 1."
-        if terms.continuous and (self._update.steps.entries or not self._update.steps.monotone):
+        if terms.continuous and not self._update.steps.grows_at(terms.temperature):
             yield (
                 "Drift along this path is not proved to grow with the step, so the step cannot be "
                 "continuous. Use a finer grid."

@@ -10,14 +10,14 @@ from caba._errors import InputError, some
 from caba._models.kinds import open_update
 from caba._models.update import Settings, Stored, Update
 from caba._receipts.parts import RetentionTerms
-from caba._retention.rules import Rule
+from caba._retention.rules import for_tag
 from caba._store.contract_file import did_you_mean
 from caba._store.state import State
 from caba._workflow.gate_reason import caveat, kept, refusal, within
 from caba._workflow.retention import Decision, Reference, decide
 from caba._workflow.store.anchor_sets import Held
 from caba._workflow.store.models import Checkout
-from caba._workflow.terms import Terms, for_tag
+from caba._workflow.terms import Terms
 
 LIMITS = [
     "Drift is bounded on these anchors alone: from the serving version, and from each pinned reference.",
@@ -47,7 +47,7 @@ def terms_of(rules: RetentionTerms, *, trace: bool = False) -> Terms:
         rules.temperature,
         rules.allow_empty_anchors,
         trace,
-        Rule.of(rules.contract, rules.divergence, rules.violations, rules.quantile),
+        rules.rule,
         rules.tag_budgets or {},
         bool(rules.continuous),
     )

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from caba._receipts.entries import Admission, Proposal, UtilityRecord
-from caba._receipts.statement import Finding, ReferenceRecord
+from caba._receipts.statement import BudgetRecord, ContractRecord, Finding, ReferenceRecord
 from caba._workflow.store.request_document import request_document
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ class Outcome:
         version: The version that now serves.
         step: The share of the update that the retention key passed; 0 if it rejected.
         worst_kl: The worst KL from the serving model at that step, or of the whole of a rejected candidate.
+        contract: What the step had to satisfy.
+        budgets: Each budget, with the contract's figure on the anchors that it covers.
         references: Drift from each pinned reference.
         request: The evidence to bring to `admit`.
         utility: The comparisons, once they are judged.
@@ -39,6 +41,8 @@ class Outcome:
     budget: float
     seconds: float = 0.0
     proposed_before: int = 0
+    contract: ContractRecord = field(repr=False)
+    budgets: tuple[BudgetRecord, ...] = field(repr=False)
     references: tuple[ReferenceRecord, ...] = field(repr=False)
     trace: tuple[Finding, ...] | None = field(repr=False)
     request: dict[str, Any] | None = field(repr=False)
@@ -52,6 +56,8 @@ class Outcome:
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain values."""
         return vars(self) | {
+            "contract": self.contract.model_dump(),
+            "budgets": [budget.model_dump() for budget in self.budgets],
             "references": [reference.model_dump() for reference in self.references],
             "trace": self.trace and [point.model_dump() for point in self.trace],
             "utility": self.utility and self.utility.model_dump(),
@@ -77,6 +83,8 @@ def outcome_of(change: Proposal | Admission, number: int, serving: int) -> Outco
         worst_anchor=gate.measurement.worst_anchor,
         budget=gate.contract.budget,
         proposed_before=change.proposed_before if isinstance(change, Proposal) else 0,
+        contract=gate.contract,
+        budgets=tuple(gate.budgets),
         references=tuple(gate.references),
         trace=tuple(gate.trace) if gate.trace else None,
         request=request_document(change.request) if proposal and change.request else None,

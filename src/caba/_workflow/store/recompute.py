@@ -10,6 +10,7 @@ from caba._errors import InputError, VerificationError, some
 from caba._progress import Progress
 from caba._receipts.entries import Admission, Proposal
 from caba._receipts.statement import GateRecord
+from caba._retention.rules import for_tag
 from caba._store.chain import Survey, walk
 from caba._store.history import History
 from caba._store.state import State
@@ -93,8 +94,14 @@ def _require_same(signed: GateRecord, again: GateRecord, subject: str) -> None:
             f"measured again, {subject} passes at step {again.step:g}, not {signed.step:g}."
         )
     slack = signed.arithmetic.allowance + again.arithmetic.allowance
+    rule = signed.contract.rule
     claimed, found = (
-        {"the serving version": gate.measurement.worst_kl} | {r.name: r.worst_kl for r in gate.references}
+        {"the serving version": gate.measurement.worst_kl}
+        | {r.name: r.worst_kl for r in gate.references}
+        | {
+            f"{b.reference or 'the serving version'}{for_tag(b.tag)} by its {rule.figure}": b.score
+            for b in gate.budgets
+        }
         for gate in (signed, again)
     )
     for name, kl in found.items():
@@ -103,7 +110,7 @@ def _require_same(signed: GateRecord, again: GateRecord, subject: str) -> None:
             math.isclose(kl, other, rel_tol=1e-3, abs_tol=slack) or (math.isnan(kl) and math.isnan(other))
         ):
             raise VerificationError(
-                f"measured again, {subject} is {kl:.6g} nats from {name}, not {other:.6g}."
+                f"measured again, {subject} is {kl:.6g}{rule.unit} from {name}, not {other:.6g}."
             )
 
 
