@@ -22,7 +22,8 @@ def build(root, key, entries):
     store = caba.Store.init(caba.Head(weight, np.zeros(3)), root, key=key)
     store.add_anchors(rng.normal(size=(50, 8)))
     store.add_task("old", evidence="benchmark")
-    for week in range(entries // 2 - 1):
+    store.add_task("later", pending=True)
+    for week in range(entries // 2 - 2):
         request = store.propose(caba.Head(weight + 0.02 * rng.normal(size=(3, 8)), np.zeros(3))).request
         scores = {name: {"old": np.ones(20)} for name in request["models"]}
         store.admit(scores | {"staged": {"old": np.full(20, float(week % 10 > 0))}})
@@ -51,9 +52,8 @@ def language(args, scratch):
     for name, run in (("cold", cold), ("warm", warm)):
         step, worst, seconds = (run.json[name] for name in ("step", "worst_kl", "seconds"))
         print(f"{name}{step:6g}{worst:10.4f}{seconds:8.1f}{run.seconds:11.1f}")
-    print(
-        f"{'faster':20}{cold.json['seconds'] / warm.json['seconds']:7.2f}×{cold.seconds / warm.seconds:10.2f}×"
-    )
+    gate, process = cold.json["seconds"] / warm.json["seconds"], cold.seconds / warm.seconds
+    print(f"{'faster':20}{gate:7.2f}×{process:10.2f}×")
 
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
