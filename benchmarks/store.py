@@ -1,10 +1,12 @@
 """A long history's `status` and `verify`, and a language model's `propose`, cold and warm.
 
 python benchmarks/store.py history [--entries 10000]
-python benchmarks/store.py language BASE LORA ANCHORS.jsonl
+python benchmarks/store.py language BASE LORA ANCHORS.jsonl [--budget 20] [--later]
 """
 
 import argparse
+import json
+import shutil
 import statistics
 import tempfile
 from pathlib import Path
@@ -44,6 +46,13 @@ def language(args, scratch):
     options = ["--store", scratch / "model", "--key", scratch / "key.pem", "--json"]
     timed(*CABA, "init", args.base, "--budget", args.budget, *options)
     timed(*CABA, "anchors", "add", args.anchors, *options)
+    if args.later:
+        half = shutil.copytree(args.lora, scratch / "half", copy_function=shutil.copyfile)
+        config = json.loads((half / "adapter_config.json").read_text())
+        (half / "adapter_config.json").write_text(
+            json.dumps(config | {"lora_alpha": config["lora_alpha"] / 2})
+        )
+        timed(*CABA, "override", half, "--reason", "v1 serves, and v0 is the reference", *options)
     # Each proposal only stages, so that both have the same serving model and the same answer.
     cold, warm = (timed(*CABA, "propose", args.lora, "--new-task", "new", *options) for _ in range(2))
     if any(cold.json[name] != warm.json[name] for name in ("step", "worst_anchor")):
@@ -65,7 +74,8 @@ long.set_defaults(run=history)
 model = parts.add_parser("language")
 for argument in ("base", "lora", "anchors"):
     model.add_argument(argument)
-model.add_argument("--budget", type=float, default=0.2)
+model.add_argument("--budget", type=float, default=20)
+model.add_argument("--later", action="store_true", help="Half of the adapter serves already.")
 model.set_defaults(run=language)
 arguments = parser.parse_args()
 with tempfile.TemporaryDirectory() as folder:

@@ -60,7 +60,8 @@ def test_every_command_prints_for_a_person_and_for_a_script(cli):
         assert (run.status, type(run.json)) == (status, dict), line
 
 
-def test_status_loads_no_numeric_library(plain):
+@pytest.mark.usefixtures("plain")
+def test_status_loads_no_numeric_library():
     script = "import sys, caba; caba.Store().status(); print({'numpy', 'polars', 'alembic'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 

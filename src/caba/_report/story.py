@@ -173,9 +173,8 @@ def _no_utility(proposal: form.Proposal | None) -> str:
 def _warnings(change: form.Change, proposal: form.Proposal | None, history: History) -> list[str]:
     warnings = []
     if proposal and proposal.proposed_before:
-        warnings.append(
-            f"This candidate had been proposed {counted(proposal.proposed_before, 'time')} before."
-        )
+        times = "once" if proposal.proposed_before == 1 else counted(proposal.proposed_before, "time")
+        warnings.append(f"This candidate had been proposed {times} before.")
     if proposal and (intent := proposal.intent):
         exempt = f"{counted(len(intent.anchors), 'anchor')} tagged {', '.join(intent.tags)}"
         warnings.append(f"An intended change exempted {exempt}: {intent.reason}")
