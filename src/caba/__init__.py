@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from caba._models.kinds import load as load
     from caba._models.linear.head import Head as Head
     from caba._models.rows.kind import RowKind as RowKind
+    from caba._workflow.bounds.verb import bounds as bounds
     from caba._workflow.compare import compare as compare
     from caba._workflow.drift import drift as drift
     from caba._workflow.findings import Drift as Drift
@@ -45,6 +46,7 @@ _HOMES = {
     "Store": "_workflow.store.api",
     "VerificationError": "_errors",
     "audit": "_admission.audit",
+    "bounds": "_workflow.bounds.verb",
     "compare": "_workflow.compare",
     "drift": "_workflow.drift",
     "gate": "_workflow.gate",

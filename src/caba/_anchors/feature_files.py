@@ -14,11 +14,13 @@ import numpy as np
 
 from caba._anchors.features import FeatureAnchors
 from caba._anchors.limits import MOST_FEATURE_BYTES, require_size
-from caba._anchors.matrix import FileMatrix
+from caba._anchors.matrix import FileMatrix, blocks
 from caba._anchors.names import DESCRIPTIONS
+from caba._anchors.quantised import CODES, Origins
 from caba._errors import InputError, some
 
 ARRAY_SUFFIXES = (".npy", ".npz")
+_QUANTISATION = ("scale", "error", "digest")
 _LABELS = ("label", "labels", "y")
 
 
@@ -73,7 +75,8 @@ def _from_archive(path: Path) -> FeatureAnchors:
     with zipfile.ZipFile(path) as archive:
         require_size(path, sum(member.file_size for member in archive.infolist()), MOST_FEATURE_BYTES)
         members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-        chosen = members.pop(_matrix_name(list(members), str(path)))
+        is_quantised = CODES in members
+        chosen = members.pop(CODES if is_quantised else _matrix_name(list(members), str(path)))
         unpacked = tempfile.TemporaryFile()  # noqa: SIM115 - The matrix closes it.
         try:
             shutil.copyfileobj(archive.open(chosen), unpacked)
@@ -84,13 +87,26 @@ def _from_archive(path: Path) -> FeatureAnchors:
         matrix = FileMatrix.from_npy(unpacked)
         arrays = {}
         for name, member in members.items():
-            if name.lower() in {"id", "tag"}:
+            if name.lower() in {"id", "tag"} or (is_quantised and name in _QUANTISATION):
                 arrays[name] = np.lib.format.read_array(archive.open(member))
             elif name.lower() in {*_LABELS, "task", "columns"}:
                 # pandas pickles strings. A gate can do without these, and a pickle is never opened.
                 with suppress(ValueError):
                     arrays[name] = np.lib.format.read_array(archive.open(member))
-    return _with_descriptions(matrix, arrays, str(path))
+    if not is_quantised:
+        return _with_descriptions(matrix, arrays, str(path))
+    if len(matrix.shape) != 2 or any(
+        np.shape(arrays.get(name)) != matrix.shape[:1] for name in _QUANTISATION
+    ):
+        raise ValueError("its quantised features lack a scale, an error or a digest")
+    scale, errors, digests = map(arrays.pop, _QUANTISATION)
+    if not (errors.astype(float) >= 0).all():
+        raise ValueError("an error of quantisation is not a distance")
+    rows = (block * scale[start : start + len(block), None] for start, block in blocks(matrix))
+    features = FileMatrix.from_blocks(rows, matrix.shape[1], np.dtype("<f4"))
+    anchors = _with_descriptions(features, arrays, str(path))
+    anchors.origins = Origins(digests.astype("S64"), errors.astype(float))
+    return anchors
 
 
 def _matrix_name(names: Sequence[str], source: str) -> str:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from caba._anchors.limits import MOST_ROWS, too_many
 from caba._anchors.matrix import BLOCK_VALUES, Matrix, blocks, runs
 from caba._anchors.names import require_distinct
+from caba._anchors.quantised import Origins
 from caba._errors import InputError
 from caba._retention.scores import Indices
 
@@ -26,6 +27,7 @@ class FeatureAnchors:
         columns: The features' names, if the source gave them.
         partly_named: Some rows came from a source without those names, so the order cannot be changed.
         largest: The largest magnitude of any feature.
+        origins: The rows that these stand for, if any were quantised.
         exact_type: The narrower of float32 and float64 that holds the source's values.
 
     Raises:
@@ -43,6 +45,7 @@ class FeatureAnchors:
         tasks: Column | None = None,
         columns: Sequence[str] | None = None,
         partly_named: bool = False,
+        origins: Origins | None = None,
     ) -> None:
         if len(matrix.shape) != 2 or matrix.dtype.kind not in "fiub":
             raise InputError(
@@ -51,6 +54,7 @@ class FeatureAnchors:
             )
         self.source, self.columns, self.partly_named = source, columns, partly_named
         self._ids, self._tags, self._labels, self._tasks = ids, tags, labels, tasks
+        self.origins = origins
         self._count, self.width = matrix.shape
         if self._count > MOST_ROWS:
             raise too_many(source, MOST_ROWS)
@@ -75,6 +79,11 @@ class FeatureAnchors:
 
     def tag(self, anchor: int) -> str | None:
         return None if self._tags is None else self._tags[anchor] or None
+
+    @property
+    def eta(self) -> float | None:
+        """The furthest that quantising moved an anchor; None if none was quantised."""
+        return float(self.origins.errors.max(initial=0)) if self.origins else None
 
     @property
     def has_ids(self) -> bool:

@@ -4,7 +4,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caba._anchors.features import FeatureAnchors
-from caba._anchors.inputs import SUFFIX, UNNAMED, InputAnchors, objects
-from caba._anchors.limits import MOST_FEATURE_BYTES, MOST_TEXT_BYTES, require_size
+from caba._anchors.inputs import UNNAMED, InputAnchors, objects
+from caba._anchors.limits import MOST_FEATURE_BYTES, MOST_TEXT_BYTES, MOST_TEXTS, require_size, too_many
 from caba._anchors.names import DESCRIPTIONS
-from caba._anchors.texts import text_lines
+from caba._anchors.texts import json_lines, text_lines
 from caba._errors import InputError
 
 _MATRIX_NAMES = ("features", "inputs", "x")
@@ -31,24 +31,32 @@ def read_inputs(anchors: Any) -> InputAnchors:
     """
     if isinstance(anchors, InputAnchors):
         return anchors
-    if isinstance(anchors, str | os.PathLike):
-        return _from_file(Path(anchors))
     if isinstance(anchors, FeatureAnchors):
         matrix = np.concatenate([np.empty((0, anchors.width), anchors.exact_type), *anchors.stored()])
         columns = dict(zip(anchors.columns, matrix.T, strict=True)) if anchors.columns else {UNNAMED: matrix}
         return InputAnchors(anchors.source, columns, anchors.ids, anchors.tags, anchors.labels, anchors.tasks)
-    if isinstance(anchors, Iterator):
-        anchors = list(anchors)
-    if isinstance(anchors, list | tuple) and anchors and all(isinstance(row, Mapping) for row in anchors):
-        names = dict.fromkeys(name for row in anchors for name in row)
-        anchors = {name: [row.get(name) for row in anchors] for name in names}
-    if isinstance(anchors, Mapping):
-        return described(_renamed(anchors), "anchors")
-    if hasattr(anchors, "columns"):
-        if not any(isinstance(name, str) for name in anchors.columns):
-            return described({UNNAMED: anchors}, "anchors")
-        return described({str(name): anchors[name] for name in anchors.columns}, "anchors")
-    return described({UNNAMED: anchors}, "anchors")
+    return described(*columns_of(anchors))
+
+
+def columns_of(data: Any) -> tuple[Mapping[str, Any], str]:
+    """A file's or an object's columns, unchecked, and its name for messages.
+
+    Raises:
+        InputError: The file cannot be read.
+    """
+    source = "anchors"
+    if isinstance(data, str | os.PathLike):
+        data, source = _from_file(Path(data)), str(data)
+    if isinstance(data, Iterator):
+        data = list(data)
+    if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
+        names = dict.fromkeys(name for row in data for name in row)
+        data = {name: [row.get(name) for row in data] for name in names}
+    if isinstance(data, Mapping):
+        return _renamed(data), source
+    if hasattr(data, "columns") and list(data.columns) != list(range(len(data.columns))):
+        return {str(name): data[name] for name in data.columns}, source
+    return {UNNAMED: data}, source
 
 
 def described(columns: Mapping[str, Any], source: str) -> InputAnchors:
@@ -123,22 +131,19 @@ def _tidied(cells: Sequence[Any]) -> NDArray[Any]:
     return objects(cells)
 
 
-def _from_file(path: Path) -> InputAnchors:
+def _from_file(path: Path) -> Any:
     suffix = path.suffix.lower()
-    if suffix == ".txt":
-        return InputAnchors(
-            str(path), {UNNAMED: objects([line.rstrip("\r\n") for _, line in text_lines(path)])}
-        )
-    if suffix not in (".npy", ".npz", SUFFIX):
-        from caba._anchors.input_tables import table_columns  # polars is slow to import.
+    if suffix in (".txt", ".jsonl", ".ndjson"):
+        lines = text_lines(path) if suffix == ".txt" else json_lines(path)
+        rows = [row for _, row in islice(lines, MOST_TEXTS + 1)]
+        if len(rows) > MOST_TEXTS:
+            raise too_many(path, MOST_TEXTS)
+        return [row.rstrip("\r\n") for row in rows] if suffix == ".txt" else rows
+    if suffix in (".npy", ".npz"):
+        return read_arrays(path)
+    from caba._anchors.input_tables import table_columns  # polars is slow to import.
 
-        return described(table_columns(path), str(path))
-    try:
-        if suffix == SUFFIX:
-            return replace(InputAnchors.load(path), source=str(path))
-        return described(_renamed(read_arrays(path)), str(path))
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+    return table_columns(path)
 
 
 def read_arrays(path: Path) -> dict[str, NDArray[Any]]:

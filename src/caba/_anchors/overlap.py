@@ -150,7 +150,8 @@ def _words(text: str) -> str:
 def _features(training: Any, anchors: FeatureAnchors) -> tuple[int, list[_Found]]:
     data, lines = training_features(training, anchors.columns)
     order, name = _aligned(data, anchors, _name(training)), _name(training)
-    exact, rounded = _numbered(content_digests(anchors)), rounded_copies(anchors)
+    digests = content_digests(anchors)
+    exact, rounded = _numbered(digests), rounded_copies(anchors)
     found: list[_Found] = []
     first = 0
     for block in data.stored():
@@ -160,7 +161,7 @@ def _features(training: Any, anchors: FeatureAnchors) -> tuple[int, list[_Found]
         ):
             if digest in exact or near >= 0:
                 place = f"{name}, line {lines[row]}" if lines else f"{name}, row {row}"
-                twins = exact.get(digest) or exact[row_digests(next(anchors.stored(np.array([near]))))[0]]
+                twins = exact.get(digest) or exact[digests[near]]
                 found.append((row, place, "identical" if digest in exact else "rounded", twins))
         first += len(block)
     return len(data), found

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caba._anchors.features import FeatureAnchors
+from caba._anchors.quantised import LARGEST_CODE
 from caba._retention.scores import Indices
 
 _SHARE_OF_RANGE = 1e-4
@@ -27,6 +28,8 @@ def rounded_copies(anchors: FeatureAnchors) -> Callable[[NDArray[Any]], Indices]
     ends = np.array([(block.min(axis=0), block.max(axis=0)) for block in anchors.stored()], np.float64)
     low, high = ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)
     tolerance = _SHARE_OF_RANGE * (high - low) + 1e-6 * np.maximum(np.abs(low), np.abs(high)) + 1e-300
+    if anchors.origins:
+        tolerance += anchors.largest / LARGEST_CODE
     # The nearest anchor in a few random directions is the only one worth comparing in full.
     directions = np.random.default_rng(0).normal(size=(anchors.width, _PROJECTIONS))
     reach = float(np.abs(directions).sum(axis=0).max())

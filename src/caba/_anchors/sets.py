@@ -19,6 +19,7 @@ from caba._anchors.input_files import read_inputs
 from caba._anchors.inputs import SUFFIX, InputAnchors, joined_inputs, member
 from caba._anchors.matrix import BLOCK_VALUES, FileMatrix, Matrix, write_npy
 from caba._anchors.names import DESCRIPTIONS, require_distinct
+from caba._anchors.quantised import CODES, Origins, codes_of
 from caba._anchors.texts import TextAnchors, json_lines, read_texts
 from caba._errors import InputError, some
 
@@ -48,8 +49,9 @@ def read_anchors(anchors: Any, kind: Kind | None = None) -> AnchorSet:
 
 def read_saved(path: Path) -> AnchorSet:
     """Read what `save` wrote."""
-    forms: dict[str, Kind] = {".npz": "features", ".jsonl": "text", SUFFIX: "inputs"}
-    return read_anchors(path, forms[path.suffix])
+    if path.suffix == SUFFIX:
+        return InputAnchors.load(path)
+    return read_texts(path) if path.suffix == ".jsonl" else read_features(path)
 
 
 def kind_of(anchors: Any) -> Kind:
@@ -75,6 +77,8 @@ def content_digests(anchors: AnchorSet) -> list[str]:
         return anchors.content_digests()
     if isinstance(anchors, TextAnchors):
         return [item.content_digest() for item in anchors.items]
+    if anchors.origins:
+        return list(anchors.origins.digests.astype(str).tolist())
     return [digest for block in anchors.stored() for digest in row_digests(block)]
 
 
@@ -107,6 +111,7 @@ def subset(anchors: Same, indices: Sequence[int] | NDArray[np.intp]) -> Same:
         tasks=pick(anchors.tasks),
         columns=anchors.columns,
         partly_named=anchors.partly_named,
+        origins=anchors.origins and Origins(anchors.origins.digests[chosen], anchors.origins.errors[chosen]),
     )
     return cast(Same, part)
 
@@ -190,14 +195,38 @@ def save(anchors: AnchorSet, folder: Path) -> Path:
     }
     path = folder / "anchors.npz"
     with zipfile.ZipFile(path, "w") as archive:
-        with archive.open(member("features.npy"), "w", force_zip64=True) as stream:
-            write_npy(stream, anchors.stored(), (len(anchors), anchors.width), np.dtype(anchors.exact_type))
+        for name, (pieces, shape, dtype) in _numbers(anchors).items():
+            with archive.open(member(f"{name}.npy"), "w", force_zip64=True) as stream:
+                write_npy(stream, pieces, shape, np.dtype(dtype))
         for name, values in {**texts, "columns": anchors.columns or []}.items():
             if any(values):
                 array = np.array([value or "" for value in values], "<U")
                 with archive.open(member(f"{name}.npy"), "w", force_zip64=True) as stream:
                     write_npy(stream, [array], array.shape, array.dtype)
     return path
+
+
+def _numbers(anchors: FeatureAnchors) -> dict[str, tuple[Iterable[NDArray[Any]], tuple[int, ...], str]]:
+    shape, origins = (len(anchors), anchors.width), anchors.origins
+    if origins is None:
+        return {"features": (anchors.stored(), shape, anchors.exact_type)}
+    if not all(np.array_equal(np.multiply(*codes_of(block)), block) for block in anchors.stored()):
+        raise InputError(f"{anchors.source}: only some anchors are quantised. Keep the sets apart.")
+    return {
+        CODES: ((codes_of(block)[0] for block in anchors.stored()), shape, "i1"),
+        "scale": ((codes_of(block)[1] for block in anchors.stored()), shape[:1], "<f4"),
+        "error": ([origins.errors], shape[:1], "<f8"),
+        "digest": ([origins.digests], shape[:1], "S64"),
+    }
+
+
+def _joined_origins(sets: Sequence[FeatureAnchors]) -> Origins | None:
+    if not any(part.origins for part in sets):
+        return None
+    errors = [part.origins.errors if part.origins else np.zeros(len(part)) for part in sets]
+    return Origins(
+        np.array([d for part in sets for d in content_digests(part)], "S64"), np.concatenate(errors)
+    )
 
 
 def _matrix(pieces: Iterable[NDArray[Any]], shape: tuple[int, int], dtype: str) -> Matrix:
@@ -222,4 +251,5 @@ def _joined_features(
         tasks=[task for part in sets for task in part.tasks],
         columns=model.columns,
         partly_named=bool(model.columns) and any(part.partly_named or not part.columns for part in sets),
+        origins=_joined_origins(sets),
     )

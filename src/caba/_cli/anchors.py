@@ -1,12 +1,13 @@
 """`caba anchors`."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
 from caba._cli import anchors_overlap, anchors_split
-from caba._cli.output import console, print_json, progress_bar
+from caba._cli.output import console, json_option, print_json, printable, progress_bar
 from caba._cli.store_options import device_option, open_store, reading, reason_option, trust_option, writing
 from caba._cli.store_view import print_groups, print_logged, print_rows
 
@@ -42,6 +43,7 @@ def _chosen(function: Callable[..., None]) -> Callable[..., None]:
     help="They were split from the next update's batch: protect once that ships.",
 )
 @click.option("--pin", is_flag=True, help="Safety anchors, which selection never drops.")
+@click.option("--quantise", is_flag=True, help="Hold features at one byte each.")
 @click.option(
     "--select", type=click.Choice(["reservoir", "coverage"]), help="How to stay within the capacity."
 )
@@ -54,6 +56,23 @@ def add(root: str | None, key: str | None, as_json: bool, **arguments: Any) -> N
     """
     store = open_store(root, key)
     _print_edit(store, store.add_anchors(**arguments), as_json)
+
+
+@command.command()
+@click.argument("anchors", metavar="FILE")
+@click.option("--out", required=True, type=click.Path(path_type=Path), metavar="FILE", help="A new .npz.")
+@json_option
+def quantise(anchors: str, out: Path, as_json: bool) -> None:
+    """Write feature anchors at one byte each. This needs no store."""
+    from caba._anchors.quantising import write_quantised
+
+    small = write_quantised(anchors, out)
+    if as_json:
+        print_json({"anchors": len(small), "eta": small.eta, "out": str(out)})
+    else:
+        console().print(
+            f"Wrote {len(small):,} anchors to {printable(out)}. None moved by more than η = {small.eta:.3g}."
+        )
 
 
 @command.command("list")

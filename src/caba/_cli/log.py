@@ -6,7 +6,7 @@ from caba._cli.output import console, print_json
 from caba._cli.store_options import open_store, reading
 from caba._cli.store_view import entry_fields, print_rows
 
-_KINDS = "init contract anchors task proposal live admission withdrawal rollback override audit free"
+_KINDS = "init contract anchors task proposal live admission withdrawal rollback override audit sample free"
 _SHOWN = 50
 
 

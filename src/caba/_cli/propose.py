@@ -5,13 +5,14 @@ from typing import Any
 import click
 
 from caba._cli.output import progress_bar
+from caba._cli.retention_options import candidate_argument
 from caba._cli.store_options import device_option, open_store, reason_option, trust_option, writing
 from caba._cli.store_view import finish
 from caba._cli.utility_options import by_task
 
 
 @click.command("propose")
-@click.argument("candidate")
+@candidate_argument
 @click.option(
     "--utility", metavar="FILE", help="Labelled examples: caba scores the models, and turns both keys."
 )

@@ -10,22 +10,26 @@ from caba._cli.output import json_option
 from caba._models.settings import options
 from caba._retention.rules import CONTRACTS, DIVERGENCES
 
-MODELS_HELP = """CURRENT and CANDIDATE are two linear heads (.npz or .safetensors), or two causal language
-models: a hub name, a transformers folder or a PEFT adapter folder."""
+MODELS_HELP = """CURRENT and CANDIDATE are two models of one kind: linear heads (.npz or .safetensors);
+scikit-learn, XGBoost or LightGBM models; tables of probabilities; torch models and policies; or language
+models, as a hub name, a transformers folder or a PEFT adapter folder."""
 
 
 def _one_or_list(given: tuple[str, ...]) -> str | list[str]:
     return given[0] if len(given) == 1 else list(given)
 
 
+candidate_argument = click.argument(
+    "candidate", nargs=-1, required=True, callback=lambda _, __, given: _one_or_list(given)
+)
 _INPUTS = [
     click.argument("current"),
-    click.argument("candidate", nargs=-1, required=True, callback=lambda _, __, given: _one_or_list(given)),
+    candidate_argument,
     click.option(
         "--anchors",
         required=True,
         metavar="FILE",
-        help="Held-out inputs. Text: JSON Lines. Features: .npy, .npz, CSV, TSV or Parquet.",
+        help="Held-out inputs. JSON Lines, CSV, TSV, Parquet, .npy or .npz.",
     ),
 ]
 _CONTRACT = [
@@ -62,6 +66,13 @@ def _settings(*, gating: bool) -> list[Callable[..., Any]]:
         for own, how in options()
         if gating or not how.gate_only
     ]
+
+
+def model_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The settings that some kinds of model need to be run."""
+    for option in reversed(_settings(gating=False)):
+        command = option(command)
+    return command
 
 
 def with_models_and(

@@ -1,7 +1,7 @@
 """What `drift`, `gate` and the store ask of a kind of model. They ask nothing else, of any kind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -49,12 +49,14 @@ class Kind(ABC):
         description: What the kind reads, for the message about a model that no kind does.
         takes_features: Its anchors were computed by a backbone outside the model, and go stale with it.
         checks_anchors: It loads quickly enough for a store to call `check_anchors` on new anchors.
+        audits: What it can compare in place of its usual output, by the names of `Settings.audit`.
     """
 
     name: ClassVar[str]
     description: ClassVar[str] = ""
     takes_features: ClassVar[bool] = False
     checks_anchors: ClassVar[bool] = False
+    audits: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def recognises(self, model: Any) -> bool:
@@ -87,6 +89,12 @@ class Kind(ABC):
     def follows(self, current: "Kind") -> bool:
         """Whether a candidate of this kind can update a model of that one."""
         return current.name == self.name
+
+    def open_each(
+        self, current: Any, candidates: Sequence[Any], anchors: Any, settings: Settings
+    ) -> Callable[[int], Update]:
+        """`open` for any one of a list of candidates, by its index. A kind may share work among them."""
+        return lambda n: self.open(current, candidates[n], anchors, settings)
 
     def check_examples(self, examples: Any) -> None:
         """Refuse examples, from `read_anchors`, that lack their right answers."""

@@ -12,10 +12,19 @@ from caba._models.kind import Kind
 from caba._models.update import Anchors, Settings, Stored, Update
 
 ENTRY_POINTS = "caba.kinds"
+LIST_FILE = "list.json"
 REGISTERED: dict[str, Kind] = {}
 
 # The first to recognise a model takes it.
-_BUILT_IN = ("caba._models.linear.kind:Heads",)
+_BUILT_IN = (
+    "caba._models.policies.kind:Agents",
+    "caba._models.modules.kind:Modules",
+    "caba._models.precomputed.kind:Precomputed",
+    "caba._models.linear.kind:Heads",
+    "caba._models.estimators.kind:Estimators",
+    "caba._models.classifiers.kind:TextClassifiers",
+    "caba._models.classifiers.kind:ImageClassifiers",
+)
 # Any other folder or name may be a language model's, so installed packages are asked before it.
 _LAST = "caba._models.language.kind:LanguageModels"
 
@@ -48,6 +57,8 @@ def kind_of(model: Any) -> Kind:
     Raises:
         InputError: No kind recognises it.
     """
+    if is_list(model):
+        raise InputError("A list of models can only be the candidate of a gate or a proposal. Give one model.")
     if isinstance(model, Stored) and model.kind:
         return kind_named(model.kind)
     given = Path(model) if _is_path(model) else model
@@ -69,7 +80,12 @@ def open_update(
     Raises:
         InputError: A model or the anchors cannot be used, or there are no anchors.
     """
-    serving, kind = kind_of(current), kind_of(candidate)
+    serving, offered = kind_of(current), None
+    if is_list(candidate):
+        from caba._models import lists
+
+        offered = lists.listed(candidate, settings)
+    kind = offered.kind if offered else kind_of(candidate)
     if not kind.follows(serving):
         missing = [str(m) for m in (current, candidate) if _is_path(m) and not Path(m).exists()]
         cause = (
@@ -78,9 +94,21 @@ def open_update(
             else f"The current model is of the kind {serving.name!r}, the candidate {kind.name!r}."
         )
         raise InputError(f"{cause} Give two models of one kind.")
+    if settings.audit not in (None, *kind.audits):
+        other = f", or give {kind.audits[0]!r}" if kind.audits else ""
+        raise InputError(
+            f"Models of the kind {kind.name!r} have no audit {settings.audit!r}. Leave it out{other}."
+        )
     held = kind.read_anchors(anchors)
     _require_some(held, allow_empty=allow_empty)
+    if offered:
+        return lists.open_list(current, offered, held, settings)
     return kind.open(current, candidate, held, settings)
+
+
+def is_list(candidate: Any) -> bool:
+    """Whether it is several candidates: a Python list, or the folder that a store keeps one in."""
+    return isinstance(candidate, list) or (_is_path(candidate) and Path(candidate, LIST_FILE).is_file())
 
 
 def load(model: str | os.PathLike[str], *, trust_pickle: bool = False) -> Any:

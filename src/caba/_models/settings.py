@@ -80,6 +80,15 @@ class Settings:
     )
     max_parts: int = option(4, "The most models in a shipped mixture.", gate_only=True, contract=True)
     distil: Any = option(None, "Inputs to distil a larger mixture on.", metavar="FILE", gate_only=True)
+    architecture: Any = option(
+        None, "The Python that builds a torch module from its file.", metavar="FILE.py:NAME", contract=True
+    )
+    audit: str | None = option(
+        None,
+        "Compare a policy's executed 'actions', or a language model's choice among 'tools'.",
+        metavar="NAME",
+        contract=True,
+    )
 
     @classmethod
     def of(cls, given: Mapping[str, Any], progress: Progress, *, gating: bool) -> "Settings":

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from caba._models.kind import ModelFiles
-from caba._models.kinds import kind_of
+from caba._models.kinds import is_list, kind_of
 from caba._models.update import Settings, Stored
 
-__all__ = ["ModelFiles", "Stored", "fetch", "model_files"]
+__all__ = ["ModelFiles", "Stored", "candidate_files", "fetch", "model_files"]
 
 
 def model_files(model: Any, settings: Settings | None = None) -> ModelFiles:
@@ -17,6 +17,19 @@ def model_files(model: Any, settings: Settings | None = None) -> ModelFiles:
         InputError: It is not a model that caba reads.
     """
     return kind_of(model).files(model, settings or Settings())
+
+
+def candidate_files(candidate: Any, settings: Settings) -> ModelFiles:
+    """The same for a candidate, which may be a list of them.
+
+    Raises:
+        InputError: It is not a model that caba reads.
+    """
+    if not is_list(candidate):
+        return model_files(candidate, settings)
+    from caba._models.lists import listed
+
+    return listed(candidate, settings).files
 
 
 def fetch(repository: str, commit: str) -> Path:

@@ -19,7 +19,7 @@ from caba._receipts.statement import (
     Statement,
     subjects_of,
 )
-from caba._retention.steps import CONTINUOUS_PARTS, Steps
+from caba._retention.steps import CONTINUOUS_PARTS
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def differing_files(shipped: Mapping[str, str], found: Mapping[str, str]) -> lis
 def _terms(written: str) -> tuple[list[float], str, bool]:
     # A store checks thousands of records under a few contracts.
     contract = ContractRecord.model_validate_json(written)
-    steps = Steps(tuple(contract.entries or ())).offered(grid=contract.grid or 1, min_step=contract.min_step)
+    steps = contract.steps()
     whole = (
         (contract.grid is None) != (contract.entries is None)
         and not (contract.entries and contract.continuous)

@@ -278,6 +278,20 @@ class Audit(_Change):
         return self.items
 
 
+class Sample(_Change):
+    """Fresh inputs were scored to bound the share over budget, for the update that made a version."""
+
+    kind: Literal["sample"] = "sample"
+    of_version: Count
+    count: Count
+    over: Count
+    items: Sha256
+
+    @property
+    def seen_items(self) -> str | None:
+        return self.items
+
+
 class Freeing(_Change):
     """Files that only history referred to were deleted."""
 
@@ -297,6 +311,7 @@ Change = (
     | Rollback
     | Override
     | Audit
+    | Sample
     | Freeing
 )
 

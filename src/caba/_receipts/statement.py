@@ -13,7 +13,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, WithJsonSchema
 
 from caba._retention.grid import FINEST_GRID
 from caba._retention.rules import CONTRACTS, DIVERGENCES, Rule
-from caba._retention.steps import Fact
+from caba._retention.steps import Fact, Steps
 
 FORMAT_VERSION: Final = 1
 STATEMENT_TYPE: Final = "https://in-toto.io/Statement/v1"
@@ -86,9 +86,15 @@ class ContractRecord(Record):
     """Null for a finite path."""
     continuous: bool
     """Whether millionths were on offer between the grid's steps."""
+    monotone: bool
+    """Whether the figure is proved to grow with the step, before rounding."""
     min_step: Step
     max_rank: int | None
     allow_empty_anchors: bool
+
+    def steps(self) -> list[float]:
+        """The grid's or the list's steps, largest first."""
+        return Steps(tuple(self.entries or ())).offered(grid=self.grid or 1, min_step=self.min_step)
 
     @property
     def rule(self) -> Rule:
@@ -110,6 +116,10 @@ class AnchorSet(Record):
     """Covers the token ids and scored positions, and so the tokenizer, the template and generated replies."""
     generated_replies: dict[str, int]
     """For each model that wrote replies to bare prompts, by digest, how many."""
+    eta: Budget | None
+    """The furthest that quantising moved an anchor; null if none was quantised."""
+    searches: Annotated[int, Field(ge=1)]
+    """How often the steps were searched: again after a shortcut failed its check, or after distilling."""
     queries: int
     """Steps that this decision tried on the set."""
     earlier_queries: int | None

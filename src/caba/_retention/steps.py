@@ -28,6 +28,7 @@ class Steps:
         phrase: Says what a step is, where it is not a share of the update.
         facts: What a receipt should record about a step, such as the threshold that it stands for.
         caveat: From the step kept and the budget, a sentence on what that accept does not show, or None.
+        advice: After a rejection, what to do if that is not to train another candidate; or None.
     """
 
     entries: tuple[str, ...] = ()
@@ -36,6 +37,7 @@ class Steps:
     phrase: Callable[[float], str] | None = None
     facts: Callable[[float], Mapping[str, Fact]] = _no_facts
     caveat: Callable[[float, float], str | None] | None = None
+    advice: Callable[[], str | None] = lambda: None
 
     def offered(self, *, grid: float, min_step: float = 0.0) -> list[float]:
         """The steps to try, largest first."""

@@ -213,5 +213,6 @@ _RULES: dict[str, Callable[[State, Any, int], State]] = {
     "rollback": _rollback,
     "override": _override,
     "audit": lambda state, *_: state,
+    "sample": lambda state, *_: state,
     "free": _free,
 }

@@ -76,6 +76,7 @@ def summary(entry: form.Entry) -> str:
             f"{c.who} shipped v{c.version.number}, waiving {' and '.join(c.waived)}: {c.reason}"
         ),
         "audit": lambda c: f"missed {c.missed} of {c.opportunities} opportunities in {c.rounds} proposals",
+        "sample": lambda c: f"found {c.over:,} of {c.count:,} fresh inputs over budget in v{c.of_version}",
         "free": lambda c: f"freed {len(c.files):,} files of the past",
     }
     return words[entry.change.kind](entry.change)

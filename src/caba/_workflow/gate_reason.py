@@ -28,7 +28,7 @@ def reason(decision: Decision, update: Update, terms: Terms) -> str:
     smallest = min(witnesses)
     witness = witnesses[smallest]
     found = refusal(smallest, witness, steps, f"anchor {update.anchors.id(witness.anchor)}")
-    return f"{found} {_way_forward(smallest, witness, decision, terms, steps)}"
+    return f"{found} {steps.advice() or _way_forward(smallest, witness, decision, terms, steps)}"
 
 
 def kept(step: float, steps: Steps) -> tuple[str, str]:

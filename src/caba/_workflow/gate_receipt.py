@@ -41,6 +41,10 @@ def gate_record(
     origin, outcome, drift = update.provenance(), decision.outcome, decision.drift
     shipped = Identity("shipped", manifest(folder, files_beside_receipt(folder))) if decision.policy else None
     rounding, rule, entries = update.arithmetic.rounding, decision.rule, update.steps.entries
+    eta = getattr(update.anchors, "eta", None)
+    quantised = (
+        eta and f"The anchors are quantised: each is up to {eta:.3g} from the input that it stands for."
+    )
 
     def findings(found: dict[float, Standing]) -> list[form.Finding]:
         return [
@@ -69,6 +73,7 @@ def gate_record(
         entries=list(entries) or None,
         grid=None if entries else terms.grid,
         continuous=terms.continuous,
+        monotone=update.steps.grows_at(terms.temperature) and not rule.reads_labels,
         min_step=terms.min_step,
         max_rank=origin.max_rank,
         allow_empty_anchors=terms.allow_empty_anchors,
@@ -96,6 +101,8 @@ def gate_record(
             tags_digest=_tags_digest(update) if terms.tag_budgets else None,
             tokens_digest=origin.tokens,
             generated_replies=dict(origin.replies),
+            eta=eta,
+            searches=decision.searches,
             queries=len({*outcome.tried, *decision.curve, outcome.step or 1.0}),
             earlier_queries=earlier_queries,
         ),
@@ -143,7 +150,10 @@ def gate_record(
             allowance_is="proved" if rounding.proved else "measured",
         ),
         libraries={name: _version(name) for name in ("caba", *origin.libraries)},
-        limits=[*limits, *filter(None, [rule.concession, caveat(decision, update, terms).strip()])],
+        limits=[
+            *limits,
+            *filter(None, [rule.concession, quantised, caveat(decision, update, terms).strip()]),
+        ],
         signer=signer,
     )
 

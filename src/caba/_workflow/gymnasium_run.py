@@ -12,7 +12,8 @@ class GymnasiumRun:
     """Play one episode in a fresh environment, for `LiveTest`.
 
     A policy is a function from an observation to an action, or has `predict` as Stable-Baselines3's do, which
-    is asked to be deterministic. A policy with state of its own cannot be shared among threads.
+    is asked to be deterministic and is shown observations through its own `VecNormalize`. A policy with state
+    of its own cannot be shared among threads.
 
     Attributes:
         environments: For each task, a Gymnasium id or a function that makes the environment. A task that is
@@ -69,8 +70,9 @@ class GymnasiumRun:
 
 
 def _act(policy: Any, observation: Any) -> Any:
-    return (
-        policy.predict(observation, deterministic=True)[0]
-        if hasattr(policy, "predict")
-        else policy(observation)
-    )
+    if not hasattr(policy, "predict"):
+        return policy(observation)
+    # Stable-Baselines3's `predict` leaves normalising to the environment.
+    if (normaliser := getattr(policy, "get_vec_normalize_env", lambda: None)()) is not None:
+        observation = normaliser.normalize_obs(observation)
+    return policy.predict(observation, deterministic=True)[0]

@@ -56,6 +56,7 @@ class Decision:
         policy: What ships, if anything does.
         unchanged: Steps that were passed over because they change no weight.
         curve: If traced, each step's worst position, with the figure that is tightest there.
+        searches: How many were made, counting void ones.
     """
 
     rule: Rule
@@ -68,6 +69,7 @@ class Decision:
     allowance: float
     references: list[ReferenceDrift]
     curve: dict[float, Standing]
+    searches: int = 1
 
     @property
     def from_current(self) -> list[Standing]:
@@ -84,11 +86,14 @@ def decide(
         InputError: The terms do not suit the update, or a reference cannot be loaded or compared.
     """
     start, decision, judge = time.perf_counter(), None, Judge(terms, update)
+    searches = 0
     while decision is None:
+        searches += 1
         decision = _Attempt(
             update, terms, judge, progress, [r for r in references if len(r.anchors)]
         ).decide()
-    return replace(decision, drift=replace(decision.drift, seconds=time.perf_counter() - start))
+    drift = replace(decision.drift, seconds=time.perf_counter() - start)
+    return replace(decision, drift=drift, searches=searches)
 
 
 class _Attempt:

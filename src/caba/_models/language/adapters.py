@@ -22,7 +22,7 @@ from caba._models.language.loading import (
     same_weights,
     storage_type,
 )
-from caba._models.language.low_rank import LowRank, blend, is_transposed, stored_tensors
+from caba._models.language.low_rank import LowRank, blend, is_transposed, stored_tensors, trainable
 from caba._models.language.mount import Change, Mount
 from caba._models.language.sources import Source
 
@@ -74,7 +74,30 @@ class AdapterPath:
                 return None
             if step == 1 and all(update.rank <= self.max_rank for update in self._whole.low_rank.values()):
                 return self.candidate
-            return _Adapted(self, self._adapter_at(step, dense))
+            updates = {
+                name: blend(
+                    [(1 - step, self._start.low_rank.get(name)), (step, self._end.low_rank.get(name))], rank
+                )
+                for name, rank in self._ranks.items()
+            }
+            return _Adapted(self, self._adapter_with(updates, dense))
+
+    def room(self) -> dict[str, tuple[int, LowRank | None]]:
+        """For each weight that the candidate adapts: the rank that may ship, and the current update."""
+        return {name: (self._ranks[name], self._start.low_rank.get(name)) for name in self._end.low_rank}
+
+    def amended(self, updates: dict[str, LowRank]) -> Weights:
+        """The current model with these updates in place of its own, as an adapter like the candidate."""
+        with self.engine.arithmetic():
+            whole = {}
+            for name, rank in self._ranks.items():
+                kept = [
+                    (1.0, updates.get(name, self._start.low_rank.get(name))),
+                    (0.0, self._end.low_rank.get(name)),
+                ]
+                whole[name] = trainable(blend(kept, rank), rank)
+            dense = {name: self._dense_at(name, 0.0) for name in self._dense_names}
+            return _Adapted(self, self._adapter_with(whole, dense))
 
     def sibling(self, source: Source) -> Weights | None:
         """Another model as weights for this network, if it is the base or an adapter on it."""
@@ -82,7 +105,7 @@ class AdapterPath:
             return None
         return _Adapted(self, read_adapter(source, self.base, self._base_type) if source.is_adapter else None)
 
-    def _adapter_at(self, step: float, dense: dict[str, Tensor]) -> Adapter:
+    def _adapter_with(self, updates: dict[str, LowRank], dense: dict[str, Tensor]) -> Adapter:
         config, mount = self._config, self.mount
         self.engine.wear(None)
         mount.shape(config, self._new.name)
@@ -92,11 +115,7 @@ class AdapterPath:
             )
         tensors = {}
         for name, (prefix, layer) in mount.layers.items():
-            update = blend(
-                [(1 - step, self._start.low_rank.get(name)), (step, self._end.low_rank.get(name))],
-                self._ranks[name],
-            )
-            for key, value in stored_tensors(update, layer).items():
+            for key, value in stored_tensors(updates[name], layer).items():
                 tensors[f"{prefix}.{key}"] = value.to(self._stored_type(f"{prefix}.{key}"))
         return Adapter(
             self._new.name, config, tensors | {self._key(name): value for name, value in dense.items()}

@@ -7,6 +7,7 @@ from typing import Any, Final
 
 import torch
 from torch import Tensor
+from transformers.pytorch_utils import Conv1D
 
 from caba._errors import InputError, some
 from caba._models.language.engine import Engine, Weights
@@ -18,9 +19,11 @@ from caba._models.language.loading import (
     same_values,
     storage_type,
 )
+from caba._models.language.low_rank import LowRank
 from caba._models.language.products import tune
 from caba._models.language.sources import Source
 
+_CORRECTION_RANK = 32
 # Training tools rewrite these, and they do not change what a forward pass computes.
 _HARMLESS = {
     "_name_or_path", "architectures", "bos_token_id", "dtype", "eos_token_id", "gradient_checkpointing",
@@ -73,12 +76,22 @@ class CheckpointPath:
     def sibling(self, source: Source) -> None:
         """Another checkpoint needs a network of its own."""
 
-    def wear(self, step: float) -> None:
+    def room(self) -> dict[str, tuple[int, LowRank | None]]:
+        """For each weight that the candidate changes, the rank of a correction to it."""
+        return dict.fromkeys(self._changed, (_CORRECTION_RANK, None))
+
+    def amended(self, updates: dict[str, LowRank]) -> Weights:
+        """The current model with these updates merged in, rounded to the candidate's type."""
+        return _Step(self, 0.0, updates)
+
+    def wear(self, step: float, updates: dict[str, LowRank] | None) -> None:
         """Put a step's weights in the network."""
         head = self.engine.model.get_output_embeddings()
         kept_by_policies = {*map(id, head.parameters())} if head is not None else set()
         for name in self._changed:
             slot, value = self._slots[name], self._value(name, step)
+            if updates is not None:
+                value = self._merged(name, updates.get(name))
             if id(slot) in kept_by_policies:
                 slot.data = value.to(slot.device, slot.dtype, copy=True)
             else:
@@ -99,6 +112,13 @@ class CheckpointPath:
             if part is not None:
                 part.dtype = storage_type(self._source)
         config.save_pretrained(folder)
+
+    def _merged(self, name: str, update: LowRank | None) -> Tensor:
+        value: Tensor = self._start[name].to(self.engine.device, torch.float32)
+        if update is not None:
+            transposed = isinstance(self.engine.model.get_submodule(name.rpartition(".")[0]), Conv1D)
+            value = update.applied_to(value.T).T if transposed else update.applied_to(value)
+        return value.to(self._end[name].dtype)
 
     def _value(self, name: str, step: float) -> Tensor:
         start: Tensor = self._start[name]
@@ -129,9 +149,10 @@ class CheckpointPath:
 class _Step:
     path: CheckpointPath
     step: float
+    updates: dict[str, LowRank] | None = None
 
     def wear(self) -> None:
-        self.path.wear(self.step)
+        self.path.wear(self.step, self.updates)
 
     def save(self, folder: Path) -> None:
         self.path.engine.wear(self)

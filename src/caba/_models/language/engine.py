@@ -147,21 +147,24 @@ class Engine:
     def features(self, passages: Sequence[Passage]) -> list[Tensor]:
         """For each passage, what `readout` turns into logits, at its scored positions."""
         features: dict[int, Tensor] = {}
-        for group in self._groups(passages):
-            row = Row(
-                [passages[n].tokens for n in group], self.device, by_sequence=self._shortcuts.by_sequence
-            )
+        for group, row in self.rows(passages):
             outputs = self._outputs(row)
             for n, places in zip(group, row.places, strict=True):
                 features[n] = outputs[torch.as_tensor(places[passages[n].scored], device=outputs.device)]
         return [features[n] for n in range(len(passages))]
+
+    def rows(self, passages: Sequence[Passage]) -> Iterator[tuple[list[int], Row]]:
+        """The rows that read these passages, each with the numbers of those in it."""
+        for group in self._groups(passages):
+            tokens = [passages[n].tokens for n in group]
+            yield group, Row(tokens, self.device, by_sequence=self._shortcuts.by_sequence)
 
     def feature_at(self, passage: Passage, last: int) -> Tensor:
         """One position's feature, reading no further than it where later tokens are known not to matter."""
         cuts = self._shortcuts.by_sequence and len(passage.tokens) <= self.steady_length
         return self.features([Passage(passage.tokens[: last + 1 if cuts else None], np.array([last]))])[0]
 
-    def readout(self) -> Callable[[Tensor], Tensor]:
+    def readout(self, *, gradients: bool = False) -> Callable[[Tensor], Tensor]:
         """Features to logits, for the weights that the network wears now, whatever it wears later."""
         tail = self._shortcuts.tail
         if tail is None:
@@ -170,7 +173,7 @@ class Engine:
         head, device, tuned = frozen_head(self.model), self.device, self._shortcuts.tuned
 
         def read(features: Tensor) -> Tensor:
-            with float32_arithmetic(device, tuned=tuned):
+            with float32_arithmetic(device, tuned=tuned), torch.set_grad_enabled(gradients):
                 return tail(head(features[None])[0]).float()
 
         return read

@@ -11,6 +11,9 @@ from safetensors import safe_open
 
 from caba._errors import InputError, some
 from caba._models.language.sources import Source, blaming
+from caba._models.modules import weights
+from caba._models.modules.arithmetic import choose_device as choose_device
+from caba._models.modules.weights import same_values as same_values
 
 _HALF_TYPES = {torch.bfloat16: "BF16", torch.float16: "F16"}
 # Older checkpoints store these constants, which transformers now computes.
@@ -31,18 +34,6 @@ def quietly() -> Iterator[None]:
         log.set_verbosity(log.CRITICAL)
         log.disable_progress_bar()
         yield
-
-
-def choose_device(name: str | None) -> torch.device:
-    """The named device, or else CUDA where there is one.
-
-    Raises:
-        InputError: It does not exist here.
-    """
-    with blaming(f"Device {name!r} cannot be used", "Choose cpu, cuda or cuda:N."):
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-        torch.zeros(1, device=device, dtype=torch.float64).item()
-    return device
 
 
 def load_config(source: Source) -> Any:
@@ -126,13 +117,7 @@ def require_finite(tensors: Mapping[str, torch.Tensor], source: Source) -> None:
     Raises:
         InputError: A tensor holds one.
     """
-    floating = (
-        (name, tensor) for name, tensor in tensors.items() if tensor.is_floating_point() and tensor.numel()
-    )
-    if broken := [name for name, tensor in floating if not torch.stack(tensor.aminmax()).isfinite().all()]:
-        raise InputError(
-            f"{source.name}: NaN or infinity in {some(broken)}. Check whether training diverged."
-        )
+    weights.require_finite(tensors, source.name)
 
 
 def same_weights(one: Source, other: Source) -> bool:
@@ -141,12 +126,6 @@ def same_weights(one: Source, other: Source) -> bool:
         return True
     left, right = (load_model(source, "auto").state_dict() for source in (one, other))
     return left.keys() == right.keys() and all(same_values(left[name], right[name]) for name in left)
-
-
-def same_values(one: torch.Tensor, other: torch.Tensor) -> bool:
-    """Equality whatever the types."""
-    common = torch.promote_types(one.dtype, other.dtype)
-    return torch.equal(one.to(common), other.to(one.device, common))
 
 
 def _stored_types(source: Source) -> set[str]:

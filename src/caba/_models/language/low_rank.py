@@ -4,7 +4,7 @@ The layer's weight is gain ⊙ (W + up · down), outputs × inputs, with one gai
 leading axis to both factors.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -51,6 +51,22 @@ def blend(parts: list[tuple[float, LowRank | None]], rank: int) -> LowRank:
     gain = 1 + torch.stack(gains).sum(0) if gains else None
     bias = torch.stack(biases).sum(0) if biases else None
     return LowRank(up if gain is None else up / gain[:, None], down, bias, gain)
+
+
+def trainable(update: LowRank, rank: int) -> LowRank:
+    """The same update at a larger rank. The spare part starts as PEFT's does, since zeros get no gradient."""
+    *experts, _, width = update.down.shape
+    fresh = torch.rand(*experts, rank - update.rank, width, generator=torch.Generator().manual_seed(0))
+    down = torch.cat([update.down, (2 * fresh - 1).to(update.down) / width**0.5], -2)
+    return replace(update, up=torch.nn.functional.pad(update.up, (0, rank - update.rank)), down=down)
+
+
+def compact(update: LowRank) -> LowRank:
+    """The same update without the ranks that hold only rounding error."""
+    up, down = _nearest(update.up, update.down, update.rank)
+    strength = up.square().sum(0)
+    used = strength > 1e-5 * strength.max()
+    return replace(update, up=up[:, used], down=down[used])
 
 
 def _nothing(like: LowRank) -> LowRank:

@@ -57,7 +57,7 @@ def find_tail(model: Any, token: Tensor) -> Callable[[Tensor], Tensor]:
         model(input_ids=token, use_cache=False)
 
     def tail(logits: Tensor) -> Tensor:
-        with _answering(body, remembered.get(body)), _answering(model.get_output_embeddings(), logits[None]):
+        with answering(body, remembered.get(body)), answering(model.get_output_embeddings(), logits[None]):
             final: Tensor = model(input_ids=token, use_cache=False).logits[0]
         return final
 
@@ -76,7 +76,8 @@ def _recording(outputs: dict[nn.Module, Any]) -> Callable[[nn.Module, Any, Any],
 
 
 @contextmanager
-def _answering(module: nn.Module, output: Any) -> Iterator[None]:
+def answering(module: nn.Module, output: Any) -> Iterator[None]:
+    """Have a module give this output without running."""
     if output is None:  # Some models never call their body as a whole; theirs runs on the one token.
         yield
         return

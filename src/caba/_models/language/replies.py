@@ -31,7 +31,7 @@ def with_replies(
         n: json.loads(kept) for n in prompts if shelf and (kept := shelf.get("reply", prompts[n], limits[n]))
     }
     if new := [n for n in prompts if n not in replies]:
-        written = greedy_replies(
+        written = write_replies(
             [prompts[n] for n in new], [limits[n] for n in new], engine, tokenizer, settings.progress
         )
         for n, reply in zip(new, written, strict=True):
@@ -60,10 +60,16 @@ def through_end(reply: list[int], ends: list[int]) -> list[int]:
     return reply[: next((n + 1 for n, token in enumerate(reply) if token in ends), None)]
 
 
-def greedy_replies(
-    prompts: list[list[int]], limits: list[int], engine: Engine, tokenizer: Any, progress: Progress
+def write_replies(
+    prompts: list[list[int]],
+    limits: list[int],
+    engine: Engine,
+    tokenizer: Any,
+    progress: Progress,
+    *,
+    sample: bool = False,
 ) -> list[list[int]]:
-    """Continue each prompt through its end token, or for at most its limit of tokens."""
+    """Continue each prompt through its end token or to its limit of tokens: greedily, or by sampling."""
     model, ends = engine.model, end_tokens(engine, tokenizer)
     replies: dict[int, list[int]] = {}
     # The checkpoint's own settings may sample or penalise, and would fill in for any left unset.
@@ -78,7 +84,7 @@ def greedy_replies(
                 outputs = model.generate(
                     input_ids=torch.tensor(padded, device=engine.device),
                     attention_mask=torch.tensor(mask, device=engine.device),
-                    do_sample=False,
+                    do_sample=sample,
                     max_new_tokens=limits[batch[0]],
                     eos_token_id=ends or None,
                     pad_token_id=ends[0] if ends else None,

@@ -10,7 +10,7 @@ from caba._anchors.texts import TextAnchor, TextAnchors
 from caba._models.language.encoding import encode
 from caba._models.language.loading import choose_device, quietly
 from caba._models.language.reading import Keeper, choose_shortcuts, context_length, load_alone, row_length
-from caba._models.language.replies import end_tokens, greedy_replies, through_end
+from caba._models.language.replies import end_tokens, through_end, write_replies
 from caba._models.language.sources import locate_one
 from caba._models.language.tokenizers import read_template, serving_tokenizer
 from caba._models.language.tokens import shared_length
@@ -43,7 +43,7 @@ def exact_matches(model: Any, examples: TextAnchors, settings: Settings) -> NDAr
             int(min((len(answer) // _SLACK + 2) * _SLACK, room - len(prompt)))
             for prompt, answer in zip(prompts, answers, strict=True)
         ]
-        replies = greedy_replies(prompts, limits, engine, tokenizer, settings.progress)
+        replies = write_replies(prompts, limits, engine, tokenizer, settings.progress)
 
     def text(ids: list[int]) -> str:
         return str(tokenizer.decode([token for token in ids if token not in ends])).strip()

@@ -7,8 +7,6 @@ files gives it, it has a digest, and the caller's object is never changed.
 import json
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from functools import cached_property
@@ -22,6 +20,7 @@ from huggingface_hub.errors import HFValidationError
 from caba._errors import InputError
 from caba._files.folders import Scratch
 from caba._files.manifest import RECEIPT_NAME, manifest
+from caba._models.blame import blaming as blaming
 from caba._models.update import Identity, Stored
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -79,18 +78,6 @@ class Source:
         """One of its JSON files."""
         with blaming(f"{self.name}/{file}", "Save or copy the model again."):
             return dict(json.loads((self.folder / file).read_bytes()))
-
-
-@contextmanager
-def blaming(subject: str, fix: str) -> Iterator[None]:
-    """Turn what a library raises on a user's files, which can be of any type, into an `InputError`."""
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:
-        cause = " ".join(str(error).split())[:400].rstrip(".")
-        raise InputError(f"{subject}: {cause or type(error).__name__}. {fix}") from error
 
 
 def without_peft_wrapping(name: str) -> str:

@@ -100,6 +100,23 @@ class _LanguagePath:
             policy.keep(self._everything.tolist(), self.keeper.of(shipped, self.origin.base))
 
 
+def path_between(old: Source, new: Source, settings: Settings) -> AdapterPath | CheckpointPath:
+    """Load two models' weights.
+
+    Raises:
+        InputError: There is no path between them.
+    """
+    device = choose_device(settings.device)
+    if new.is_adapter:
+        return AdapterPath(old, new, device, settings.max_rank)
+    if old.is_adapter:
+        raise InputError(
+            f"{old.name} is an adapter and {new.name} a full checkpoint. Merge the adapter into its "
+            "base, or give the candidate as an adapter."
+        )
+    return CheckpointPath(old, new, device)
+
+
 def open_language_models(current: Any, candidate: Any, anchors: TextAnchors, settings: Settings) -> Update:
     """Load the models, tokenise the anchors and choose the shortcuts.
 
@@ -107,23 +124,13 @@ def open_language_models(current: Any, candidate: Any, anchors: TextAnchors, set
         InputError: The models cannot be loaded or compared, or an anchor does not fit them.
     """
     with quietly():
-        device = choose_device(settings.device)
         old, new = locate_pair(current, candidate)
-        weights: AdapterPath | CheckpointPath
-        if new.is_adapter:
-            weights = AdapterPath(old, new, device, settings.max_rank)
-        elif not old.is_adapter:
-            weights = CheckpointPath(old, new, device)
-        else:
-            raise InputError(
-                f"{old.name} is an adapter and {new.name} a full checkpoint. Merge the adapter into its "
-                "base, or give the candidate as an adapter."
-            )
+        weights = path_between(old, new, settings)
         engine, base, start = weights.engine, weights.base, old.identity()
         foundation = base.identity() if base else None
         tokenizer, encoded = encode_for_both(anchors, old, new, base, settings)
         row = row_length(engine, encoded, anchors.items)
-        keeper = Keeper.open(settings, foundation or start, device)
+        keeper = Keeper.open(settings, foundation or start, engine.device)
         engine.wear(weights.current)
         choose_shortcuts(engine, tokenizer, row, old.name, keeper)
         passages, authors = with_replies(encoded, engine, tokenizer, settings, manifest_digest(start.files))
@@ -132,7 +139,7 @@ def open_language_models(current: Any, candidate: Any, anchors: TextAnchors, set
         new.identity(),
         weights.kind,
         LIBRARIES,
-        device.type,
+        engine.device.type,
         foundation,
         weights.max_rank,
         tokens_digest(passages),

@@ -27,12 +27,14 @@ class Line:
         at: The model at a step below 1, with its weights rounded as they would be saved. It has the
             candidate's classes in the candidate's order.
         stem: Work on the inputs that every model on the line does alike, and that is done once.
-        tip: A model's logits from rows of what `stem` returned.
+        tip: A model's logits from what `stem` returned, for some of its rows or, given None, all.
+        moves: Whether any weight at a step, once rounded, differs from the current model's.
     """
 
     at: Callable[[float], Any]
     stem: Callable[[Any], Any] | None = None
-    tip: Callable[[Any, Any], Any] | None = None
+    tip: Callable[[Any, Any, Any], Any] | None = None
+    moves: Callable[[float], bool] | None = None
 
 
 class RowKind(Kind):
@@ -47,6 +49,7 @@ class RowKind(Kind):
         libraries: The distributions whose versions could change a measurement, for receipts.
         default_path: The path to take unless the user names one; None for the first that fits.
         batch_size: The most inputs that `logits` gets at once.
+        least_noise: The KL to assume between two evaluations of one model, if less is observed.
     """
 
     checks_anchors = True
@@ -54,6 +57,7 @@ class RowKind(Kind):
     libraries: ClassVar[tuple[str, ...]] = ()
     default_path: ClassVar[str | None] = None
     batch_size: ClassVar[int] = 16384
+    least_noise: ClassVar[float] = 0.0
 
     @abstractmethod
     def read(self, path: Path) -> Any:

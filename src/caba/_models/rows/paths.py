@@ -65,7 +65,7 @@ class RowPolicy(Outputs):
         found = path.outputs_of(again, "The saved model")
         if len(rows) and not np.allclose(softmax(found(rows)), softmax(self.logits(rows)), 1e-3, 1e-6):
             raise InputError(
-                f"Saved and loaded again, the model predicts otherwise than the one measured, so it cannot "
+                "Saved and loaded again, the model predicts otherwise than the one measured, so it cannot "
                 f"ship. Check that saving keeps all of {new.name}'s state."
             )
 
@@ -86,7 +86,7 @@ class RowPath:
 
     @property
     def steps(self) -> Steps:
-        return Steps(entries=("candidate",), phrase=lambda _: "the whole candidate")
+        return Steps(entries=("candidate",))
 
     def at(self, step: float) -> Policy | None:
         if self._unchanged:
@@ -95,7 +95,7 @@ class RowPath:
 
     @property
     def rounding(self) -> MeasuredRounding:
-        return MeasuredRounding(max(self.before.noise, self.after.noise))
+        return MeasuredRounding(max(self.before.noise, self.after.noise, self.kind.least_noise))
 
     def prepare(self, progress: Progress) -> None:  # noqa: ARG002
         self._old, self._new  # noqa: B018
@@ -145,6 +145,11 @@ class LinePath(RowPath):
     def steps(self) -> Steps:
         return Steps()
 
+    def at(self, step: float) -> Policy | None:
+        if self._line.moves is None:
+            return super().at(step)
+        return None if not self._line.moves(step) else self.candidate if step == 1 else self._below_one(step)
+
     def prepare(self, progress: Progress) -> None:  # noqa: ARG002
         self._old  # noqa: B018
 
@@ -161,8 +166,8 @@ class LinePath(RowPath):
         return RowPolicy(logits, build, self, step)
 
     def _from_stem(self, reader: Reader, rows: Indices | None) -> Logits:
-        features = self._stem if rows is None else self._stem[rows]
-        return reader.checked(reader.guarded(self._line.tip, reader.model, features), features.shape[0])
+        found = reader.guarded(self._line.tip, reader.model, self._stem, rows)
+        return reader.checked(found, len(self.anchors if rows is None else rows))
 
     @cached_property
     def _stem(self) -> Any:
@@ -207,9 +212,17 @@ class BlendPath(RowPath, ABC):
         return False
 
     def facts(self, step: float) -> dict[str, Fact]:
-        if 0 < step <= self._distil_from:
-            return {"models": 1, "training_data": self._lessons.digest}
+        if self._distil_from:
+            return {"models": 1, "training_data_digest": self._lessons.digest}
         return {"models": len(leaves(self.new.model)) if step == 1 else self._parts}
+
+    def advice(self) -> str | None:
+        if not self._distil_from:
+            return None
+        return (
+            f"That is after distilling; as a {self.blend_name} of {self._parts} models, step "
+            f"{self._distil_from:g} fits. Distil on more inputs like those in service, or raise --max-parts."
+        )
 
     def _below_one(self, step: float) -> Policy:
         blend = self.blend(step)
@@ -261,13 +274,17 @@ class MixturePath(BlendPath):
 
     @property
     def steps(self) -> Steps:
-        return Steps(facts=self.facts, caveat=self._caveat)
+        return Steps(phrase=self._phrase, facts=self.facts, caveat=self._caveat, advice=self.advice)
 
     def blend(self, step: float) -> Mixture:
         return Mixture(*self._fields(), (1 - step, step))  # type: ignore[call-arg]
 
+    def _phrase(self, step: float) -> str:
+        form = "distilled into one model" if self._distil_from else f"as a mixture of {self._parts} models"
+        return "" if step == 1 else f"{100 * step:g}% of the update, {form}"
+
     def _caveat(self, step: float, budget: float) -> str | None:
-        if step > -math.expm1(-budget):
+        if self._distil_from or step > -math.expm1(-budget):
             return None
         return (
             f"Mixed in at step {step:g}, any model at all stays within {budget:g} nats of forward KL, so "
@@ -285,7 +302,7 @@ class GraftPath(BlendPath):
 
     @property
     def steps(self) -> Steps:
-        return Steps(facts=self.facts, phrase=self._phrase)
+        return Steps(facts=self.facts, phrase=self._phrase, advice=self.advice)
 
     def blend(self, step: float) -> Graft:
         return Graft(*self._fields(), -20 * math.log(step))  # type: ignore[call-arg]
@@ -299,10 +316,12 @@ class GraftPath(BlendPath):
     def _phrase(self, step: float) -> str:
         added = len(self.classes) - len(self.columns[0])
         return (
-            "the whole candidate"
+            ""
             if step == 1
             else f"a graft of {added:,} new class{'es' * (added > 1)} where they have over "
             f"{1 / (1 + step**2):.1%} of the candidate's probability"
+            + ", distilled into one model"
+            * bool(self._distil_from)
         )
 
 

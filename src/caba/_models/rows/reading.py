@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from caba._errors import CabaError, InputError, some
+from caba._errors import InputError, some
 from caba._models.rows.blends import Blend
 from caba._progress import Progress
 from caba._retention.divergence import forward_kl, on_host
@@ -46,6 +46,8 @@ class Reader:
         if names is None:
             return None
         listed = names.tolist() if isinstance(names, np.ndarray) else list(names)
+        if any(np.ndim(name) for name in listed[:1]):
+            raise InputError(f"{self.name}: it has several outputs. Gate each one's classifier by itself.")
         if len(set(map(plain_label, listed))) < len(listed):
             raise InputError(f"{self.name}: its classes, {some(listed)}, need different names.")
         return [name.item() if isinstance(name, np.generic) else name for name in listed]
@@ -90,7 +92,9 @@ class Reader:
         """Run the model's own code, whose failures are the caller's to mend."""
         try:
             return call(*arguments)
-        except (CabaError, MemoryError):
+        except InputError as error:
+            raise InputError(f"{self.name}, on {self.anchors.source}: {error}") from error
+        except MemoryError:
             raise
         except Exception as error:
             raise InputError(

@@ -65,9 +65,8 @@ def compare_with(
     columns = places(reader.names, classes) if reader.names else list(range(len(reader.classes)))
     logits = np.full((len(anchors), len(classes)), np.nan, order="F")
     logits[rows] = spread(reader.everything(progress, "Reference", rows), columns, len(classes), -np.inf)
-    return Comparator(
-        Outputs(lambda wanted: take(logits, wanted)), source.identity(), MeasuredRounding(reader.noise)
-    )
+    rounding = MeasuredRounding(max(reader.noise, source.kind.least_noise))
+    return Comparator(Outputs(lambda wanted: take(logits, wanted)), source.identity(), rounding)
 
 
 def _readers(old: Source, new: Source, anchors: Any) -> tuple[Reader, Reader]:

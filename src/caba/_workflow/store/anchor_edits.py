@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from caba._anchors.quantising import quantised
 from caba._anchors.selection import Method, select
 from caba._anchors.sets import AnchorSet, concatenate, content_digests, save, subset, tagged
 from caba._errors import InputError, some
@@ -48,6 +49,7 @@ class Editor:
         tag: str | None,
         after_update: bool,
         pin: bool,
+        quantise: bool,
         method: Method | None,
     ) -> Entry:
         """See `Store.add_anchors`."""
@@ -56,6 +58,7 @@ class Editor:
         if not len(offered):
             raise InputError(f"{offered.source}: there are no anchors in it.")
         anchors = self._new_ones(tagged(offered, tag) if tag else offered)
+        anchors = quantised(anchors) if quantise else anchors
         self._require_fit(anchors)
         self.groups[name] = Group(
             **self._stored(anchors),
@@ -79,7 +82,10 @@ class Editor:
             ]
         )
         copies = len(offered) - len(anchors)
-        facts: dict[str, Any] = {"reason": f"left out {copies:,} that repeat another" if copies else None}
+        notes = [f"left out {copies:,} that repeat another"] * bool(copies)
+        if (eta := getattr(anchors, "eta", None)) is not None:
+            notes.append(f"quantised, which moved none by more than {eta:.3g}")
+        facts: dict[str, Any] = {"reason": "; ".join(notes) or None}
         capacity = state.contract.anchors.capacity
         if method and capacity and self._load() > capacity:
             facts |= self._select(capacity, method, None)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from caba._anchors.sets import AnchorSet
     from caba._receipts.entries import Entry
+    from caba._workflow.bounds.results import Bounds
     from caba._workflow.store.anchor_edits import Editor
     from caba._workflow.store.checking import StoreVerification
     from caba._workflow.store.outcome import Outcome
@@ -342,6 +343,17 @@ class Store:
         return opportunities(self._history, results, utility, last, device, progress)
 
     @_verb
+    def bounds(self, version: int | str | None = None, **options: Any) -> "Bounds":
+        """What holds beyond the anchors for the update that made a version, by default the serving one.
+
+        The options are those of `caba.bounds` that describe the inputs. A `sample` is logged, and is no longer
+        fresh afterwards.
+        """
+        from caba._workflow.store.bounds import store_bounds
+
+        return store_bounds(self._history, version, **options)
+
+    @_verb
     def gc(self, *, keep: int | None = None, dry_run: bool = False) -> dict[str, Any]:
         """Delete the files that no entry refers to.
 
@@ -407,6 +419,7 @@ class Store:
         tag: str | None = None,
         after_update: bool = False,
         pin: bool = False,
+        quantise: bool = False,
         select: Literal["reservoir", "coverage"] | None = None,
     ) -> "Entry":
         """Add a group of anchors, whose reference is the version serving when it begins to protect.
@@ -417,10 +430,11 @@ class Store:
             tag: For those that have none.
             after_update: They were split from the next update's batch, so protect only once that ships.
             pin: Safety anchors, which selection never drops.
+            quantise: Hold features at one byte each. `bounds` accounts for how far that moves them.
             select: How to make room, if they exceed the contract's capacity.
         """
         return self._editor().add(
-            anchors, name=group, tag=tag, after_update=after_update, pin=pin, method=select
+            anchors, name=group, tag=tag, after_update=after_update, pin=pin, quantise=quantise, method=select
         )
 
     @_verb

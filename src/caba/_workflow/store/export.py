@@ -77,6 +77,8 @@ def _write(history: History, folder: Path, name: str, model: StoredModel, entry:
 def _base_address(model: StoredModel, paths: dict[str, Path]) -> str | None:
     if model.base is None:
         return None
+    if "adapter_config.json" not in paths:
+        return model.base.address
     return str(json.loads(paths["adapter_config.json"].read_bytes()).get("base_model_name_or_path"))
 
 

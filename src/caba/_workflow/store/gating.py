@@ -132,6 +132,8 @@ def retention_reason(decision: Decision, update: Update, terms: Terms, *, blind:
     found = refusal(smallest, witness, update.steps, anchor)
     if math.isnan(witness.score):
         return f"{found} Check whether training diverged."
+    if advice := update.steps.advice():
+        return f"{found} {advice}"
     if pinned:
         moved = (
             f"puts {anchor} {witness.kl:.3g}{rule.unit}"

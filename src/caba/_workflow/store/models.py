@@ -94,7 +94,13 @@ def settings_for(
     """How the contract has models run, with or without the outputs kept from earlier decisions."""
     local = terms.tokenizer and history.root / terms.tokenizer
     tokenizer: Any = str(local) if local and local.is_dir() else terms.tokenizer
-    options: dict[str, Any] = terms.options or {}
+    options: dict[str, Any] = dict(terms.options or {})
+    if code := options.get("architecture"):
+        if not history.trust_pickle:
+            raise InputError(
+                f"caba.toml names the architecture {code}, which is code. If you trust it, give --trust-pickle."
+            )
+        options["architecture"] = str(history.root / code) if re.search(r"\.py(:|$)", code) else code
     return Settings(
         terms.max_rank,
         device,

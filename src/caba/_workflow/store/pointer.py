@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from caba._errors import InputError
 from caba._files.folders import sync
-from caba._models.kinds import kind_named
+from caba._models.kinds import LIST_FILE, kind_named
 from caba._models.settings import Settings
 from caba._models.stored import model_files
 from caba._receipts.entries import Entry, Init, Override, Proposal, Rollback, Withdrawal
@@ -123,6 +123,8 @@ def override(
     if candidate is None:
         proposal, source = _proposal(history, seen, proposal)
         model = source.staged or source.candidate
+        if LIST_FILE in model.files:
+            raise InputError(f"Entry {proposal} rejected a list of candidates. Give the one that is to serve.")
         require_held(history, model, f"the model of entry {proposal}")
         _require_whole(history, model, f"entry {proposal}")
     else:

@@ -11,12 +11,13 @@ from pydantic_core import to_json
 from safetensors import SafetensorError
 
 from caba._errors import InputError
-from caba._models.stored import ModelFiles, model_files
+from caba._models.stored import ModelFiles, candidate_files, model_files
 from caba._models.update import Stored
 from caba._progress import Progress
 from caba._receipts.entries import Intent, Proposal
 from caba._receipts.parts import Demand, StoredModel
 from caba._receipts.statement import GateRecord
+from caba._retention.steps import Steps
 from caba._store.history import History
 from caba._store.state import State
 from caba._workflow.findings import Drift
@@ -144,7 +145,7 @@ class _Proposer:
 
     def propose(self, candidate: Any) -> Outcome:
         history, options = self._history, self._options
-        files = model_files(candidate, self._settings)
+        files = candidate_files(candidate, self._settings)
         gate, found, drift = self._gate(files)
         keep(history, files)
         staged = self._keep_shipped(gate, described(files))
@@ -183,6 +184,7 @@ class _Proposer:
             return None
         for name, digest in shipped.files.items():
             self._history.artifacts.put(folder / name, digest)
+        entries = gate.contract.entries or []
         known = [model for model in (current.base, current, candidate.base) if model]
         base = (
             next(model for model in known if model.digest == gate.models.base.digest)
@@ -190,7 +192,7 @@ class _Proposer:
             else None
         )
         return StoredModel(
-            name=candidate.name,
+            name=entries[Steps(tuple(entries)).index(gate.step)] if len(entries) > 1 else candidate.name,
             kind=candidate.kind,
             digest=shipped.digest,
             files=shipped.files,

@@ -65,6 +65,12 @@ def _gate_again(
             shutil.copytree(replies, scratch / "kept" / "shared")
             settings = replace(settings, kept=scratch / "kept", kept_secret=history.key.secret)
         checkout = Checkout(history, scratch)
+        if "training_data_digest" in change.gate.path_facts:
+            # What the gate trained on is not kept, so only the model that came of it can be measured again.
+            if not change.staged:
+                return "the inputs that it distilled on are not kept"
+            whole = change.gate.model_copy(update={"step": 1.0})
+            change = change.model_copy(update={"candidate": change.staged, "staged": None, "gate": whole})
         candidate = checkout(change.candidate, "the candidate")
         decision, update, terms = run_gate(state, guard, candidate, checkout, settings, trace=False)
         (folder := scratch / "shipped").mkdir()

@@ -1,0 +1,1 @@
+"""Classifiers of text and of images from transformers."""

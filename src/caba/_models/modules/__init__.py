@@ -1,0 +1,1 @@
+"""Any `torch.nn.Module`, and what every kind built on torch shares."""

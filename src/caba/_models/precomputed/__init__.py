@@ -1,0 +1,1 @@
+"""Outputs that another system computed."""
