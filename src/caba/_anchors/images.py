@@ -1,4 +1,4 @@
-"""Anchors that are images. Those named by their files are read at once, so that a digest covers the pixels."""
+"""Anchors that are images. Files are read at once, so that a digest covers the pixels."""
 
 import io
 import os
@@ -42,7 +42,9 @@ def read_images(source: Any) -> InputAnchors:
         )
     values = columns[names[0]]
     if values.dtype == object:
-        cells = [cell.get("bytes") or cell.get("path") if isinstance(cell, Mapping) else cell for cell in values]
+        cells = [
+            cell.get("bytes") or cell.get("path") if isinstance(cell, Mapping) else cell for cell in values
+        ]
         values = objects(_encoded(cells, home, anchors))
     elif len(values):
         values = _channels_last(values, anchors.source)
@@ -53,7 +55,9 @@ def _listed(folder: Path) -> InputAnchors:
     found = (path.relative_to(folder) for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES)
     paths = sorted(path for path in found if not any(part.startswith((".", "__")) for part in path.parts))
     ids = [path.as_posix() for path in paths]
-    return InputAnchors(str(folder), {UNNAMED: objects(ids)}, ids, None, [p.parent.name or None for p in paths])
+    return InputAnchors(
+        str(folder), {UNNAMED: objects(ids)}, ids, None, [p.parent.name or None for p in paths]
+    )
 
 
 def _portable(source: Any) -> Any:
@@ -102,6 +106,7 @@ def _channels_last(values: NDArray[Any], source: str) -> NDArray[Any]:
     if values.dtype != np.uint8 or not (len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4))):
         raise InputError(
             f"{source}: found {values.dtype} values of shape {values.shape}. Give images before any "
-            "processing, since the processor is part of the model: uint8, as images × height × width × colours."
+            "processing, since the processor is part of the model: uint8, as images × height × width × "
+            "colours."
         )
     return values

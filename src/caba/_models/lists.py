@@ -112,7 +112,9 @@ class _Allowing:
         return all(each.proved for each in self.roundings)
 
     def allowance(self, *, budget: float, temperature: float) -> float:
-        return _HEADROOM * sum(each.allowance(budget=budget, temperature=temperature) for each in self.roundings)
+        return _HEADROOM * sum(
+            each.allowance(budget=budget, temperature=temperature) for each in self.roundings
+        )
 
     def covers(self, other: Rounding) -> bool:
         return (other.proved or not self.proved) and all(
@@ -125,7 +127,9 @@ class _Allowing:
 class _ListPath:
     """Both the path of policies and the arithmetic behind them."""
 
-    def __init__(self, load: Callable[[int], Update], offered: Listed, steps: Steps, scratch: Scratch) -> None:
+    def __init__(
+        self, load: Callable[[int], Update], offered: Listed, steps: Steps, scratch: Scratch
+    ) -> None:
         self._load, self._offered, self.steps, self._scratch = load, offered, steps, scratch
         self.first = self._checked(0, load(0))
         self._last = 0, self.first
@@ -179,8 +183,8 @@ class _ListPath:
             raise InputError(f"{name} changed while caba was using it. Try again once it is written.")
         if n and _form(update) != _form(self.first):
             raise InputError(
-                f"{name} and {self.steps.entries[0]} differ in their classes, or in how they read the anchors. "
-                "List candidates of one form."
+                f"{name} and {self.steps.entries[0]} differ in their classes, or in how they read the "
+                "anchors. List candidates of one form."
             )
         return update
 

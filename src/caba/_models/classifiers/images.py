@@ -60,6 +60,8 @@ def _pixels(image: Any, *, grey: bool) -> Any:
     elif isinstance(image, bytes):
         image = Image.open(io.BytesIO(image))
     elif not isinstance(image, Image.Image):
-        raise InputError(f"An image is a file's bytes, an array or a PIL image. Found a {type(image).__name__}.")
+        raise InputError(
+            f"An image is a file's bytes, an array or a PIL image. Found a {type(image).__name__}."
+        )
     upright = load_image(image)
     return np.atleast_3d(np.array(upright.convert("L") if grey else upright))

@@ -69,7 +69,9 @@ class ClassifierKind(NetworkKind):
             places.append(rows)
         found = Predictions.join(parts)
         frame = None if found.classifies else self.classes(model)
-        return Predictions(found.output, found.values[np.argsort(np.concatenate(places))], frame, found.classifies)
+        return Predictions(
+            found.output, found.values[np.argsort(np.concatenate(places))], frame, found.classifies
+        )
 
     def classes(self, model: Any) -> Sequence[str] | None:
         names = [model.config.id2label[n] for n in range(model.config.num_labels)]
@@ -97,7 +99,9 @@ class ClassifierKind(NetworkKind):
             model = load_as(self.auto, folder, "auto", whole=True)
             processor = self.read_processor(folder)
         if model.config.problem_type == "regression":
-            raise InputError(f"{path}: it predicts a number, not a class, so it has no distribution to compare.")
+            raise InputError(
+                f"{path}: it predicts a number, not a class, so it has no distribution to compare."
+            )
         require_finite(dict(model.named_parameters()), str(path))
         return _with(model, processor)
 

@@ -40,11 +40,14 @@ class TextKind(ClassifierKind):
         texts = _texts(inputs)
         encoded = processor(*texts, verbose=False)
         lengths = np.array(list(map(len, encoded["input_ids"])))
-        context = min(processor.model_max_length, getattr(model.config, "max_position_embeddings", 0) or np.inf)
+        context = min(
+            processor.model_max_length, getattr(model.config, "max_position_embeddings", 0) or np.inf
+        )
         if lengths.max() > context > 0:
             raise InputError(
                 f"The text that starts {texts[0][int(lengths.argmax())][:40]!r} takes {lengths.max():,} "
-                f"tokens, but the model reads {context:,}. Cut it as your server does; caba never cuts an anchor."
+                f"tokens, but the model reads {context:,}. Cut it as your server does; caba never "
+                "cuts an anchor."
             )
         padding = model.config.get_text_config().pad_token_id
         # A causal model finds a text's end by its padding, and cannot read a batch without any.
@@ -55,16 +58,24 @@ class TextKind(ClassifierKind):
             width = int(lengths[order[0]])
             rows, order = np.split(order, [max(1, room // max(width, 1))])
             # On the right, whatever the tokenizer prefers, so that no position shifts.
-            yield rows, {
-                name: torch.tensor(
-                    [values[n] + [padding if name == "input_ids" else 0] * (width - lengths[n]) for n in rows]
-                )
-                for name, values in encoded.items()
-            }
+            yield (
+                rows,
+                {
+                    name: torch.tensor(
+                        [
+                            values[n] + [padding if name == "input_ids" else 0] * (width - lengths[n])
+                            for n in rows
+                        ]
+                    )
+                    for name, values in encoded.items()
+                },
+            )
 
 
 def _texts(inputs: Any) -> list[list[str]]:
-    columns = {name.casefold(): v for name, v in inputs.items()} if isinstance(inputs, Mapping) else {"": inputs}
+    columns = (
+        {name.casefold(): v for name, v in inputs.items()} if isinstance(inputs, Mapping) else {"": inputs}
+    )
     chosen = [name for name in ("text", "text_pair") if name in columns] if "text" in columns else [*columns]
     if len(chosen) > 1 and "text" not in columns:
         raise InputError(
@@ -74,5 +85,7 @@ def _texts(inputs: Any) -> list[list[str]]:
     texts = [list(columns[name]) for name in chosen]
     if other := [cell for column in texts for cell in column if not isinstance(cell, str)]:
         found = "an empty cell" if other[0] is None else f"a value of type {type(other[0]).__name__}"
-        raise InputError(f"A text classifier's anchors are strings, and these have {found}. Mend or remove it.")
+        raise InputError(
+            f"A text classifier's anchors are strings, and these have {found}. Mend or remove it."
+        )
     return texts

@@ -12,6 +12,7 @@ from transformers.pytorch_utils import Conv1D
 from caba._errors import InputError, some
 from caba._models.language.engine import Engine, Weights
 from caba._models.language.loading import (
+    config_differences,
     load_config,
     load_in_float32,
     load_model,
@@ -24,12 +25,6 @@ from caba._models.language.products import tune
 from caba._models.language.sources import Source
 
 _CORRECTION_RANK = 32
-# Training tools rewrite these, and they do not change what a forward pass computes.
-_HARMLESS = {
-    "_name_or_path", "architectures", "bos_token_id", "dtype", "eos_token_id", "gradient_checkpointing",
-    "initializer_range", "output_router_logits", "pad_token_id", "router_aux_loss_coef",
-    "tie_word_embeddings", "transformers_version", "use_cache",
-}  # fmt: skip
 
 
 class CheckpointPath:
@@ -163,23 +158,9 @@ class _Step:
 
 
 def _require_same_settings(current: Source, candidate: Source) -> None:
-    old, new = (_settings(load_config(source).to_dict()) for source in (current, candidate))
-    differences = [
-        f"{key} ({old.get(key)} → {new.get(key)})" for key in {**old, **new} if old.get(key) != new.get(key)
-    ]
-    if differences:
+    if differences := config_differences(load_config(current), load_config(candidate)):
         differences.sort(key=lambda text: not text.startswith(("model_type", "vocab_size")))
         raise InputError(
             f"{candidate.name}: its config.json differs from that of {current.name} in {some(differences)}. "
             "Weights can be interpolated only within one architecture, vocabulary and set of settings."
         )
-
-
-def _settings(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in config.items():
-        if isinstance(value, dict):
-            flat |= _settings(value, f"{prefix}{key}.")
-        elif key not in _HARMLESS and not str(key).endswith(("dropout", "pdrop", "dropout_prob", "_version")):
-            flat[f"{prefix}{key}"] = value
-    return flat

@@ -19,6 +19,12 @@ _HALF_TYPES = {torch.bfloat16: "BF16", torch.float16: "F16"}
 # Older checkpoints store these constants, which transformers now computes.
 _OLD_CONSTANTS = ("attn.bias", "attention.bias", "masked_bias", "inv_freq", "position_ids")
 _OTHER_TASKS = ("Classification", "QuestionAnswering", "MultipleChoice", "MaskedLM")
+# Training tools rewrite these, and they do not change what a forward pass computes.
+_HARMLESS = {
+    "_name_or_path", "architectures", "bos_token_id", "dtype", "eos_token_id", "gradient_checkpointing",
+    "initializer_range", "output_router_logits", "pad_token_id", "router_aux_loss_coef",
+    "tie_word_embeddings", "transformers_version", "use_cache",
+}  # fmt: skip
 
 
 @contextmanager
@@ -69,8 +75,13 @@ def load_model(source: Source, dtype: torch.dtype | str, *, whole: bool = False)
         InputError: Its files are damaged, or do not match its architecture.
     """
     load_config(source)
+    return load_as(transformers.AutoModelForCausalLM, source, dtype, whole=whole)
+
+
+def load_as(auto: Any, source: Source, dtype: torch.dtype | str, *, whole: bool) -> Any:
+    """`load_model`, with any of transformers' auto classes."""
     with blaming(f"{source.name} cannot be loaded", "Save or copy the model again."):
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        model, report = auto.from_pretrained(
             source.folder,
             dtype=dtype,
             use_safetensors=True,
@@ -126,6 +137,22 @@ def same_weights(one: Source, other: Source) -> bool:
         return True
     left, right = (load_model(source, "auto").state_dict() for source in (one, other))
     return left.keys() == right.keys() and all(same_values(left[name], right[name]) for name in left)
+
+
+def config_differences(current: Any, candidate: Any) -> list[str]:
+    """The settings that could make two networks compute differently, each as "name (old → new)"."""
+    old, new = _settings(current.to_dict()), _settings(candidate.to_dict())
+    return [f"{key} ({old.get(key)} → {new.get(key)})" for key in old | new if old.get(key) != new.get(key)]
+
+
+def _settings(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        if isinstance(value, dict):
+            flat |= _settings(value, f"{prefix}{key}.")
+        elif key not in _HARMLESS and not str(key).endswith(("dropout", "pdrop", "dropout_prob", "_version")):
+            flat[f"{prefix}{key}"] = value
+    return flat
 
 
 def _stored_types(source: Source) -> set[str]:

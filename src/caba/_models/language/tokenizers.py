@@ -23,7 +23,7 @@ def has_tokenizer(source: Source) -> bool:
 
 def own_tokenizer(source: Source) -> Any:
     """The tokenizer beside a model, or None."""
-    return _load(source) if has_tokenizer(source) else None
+    return load_tokenizer(source) if has_tokenizer(source) else None
 
 
 def serving_tokenizer(model: Source, base: Source | None, settings: Settings) -> Any:
@@ -33,10 +33,10 @@ def serving_tokenizer(model: Source, base: Source | None, settings: Settings) ->
         InputError: There is none.
     """
     if (given := settings.tokenizer) is not None:
-        return given if callable(given) else _load(_named(given))
+        return given if callable(given) else load_tokenizer(_named(given))
     own = _owner(model, base)
     # A model in memory remembers where it came from.
-    return _load(_named(own.address) if own.address and not has_tokenizer(own) else own)
+    return load_tokenizer(_named(own.address) if own.address and not has_tokenizer(own) else own)
 
 
 def encode_for_both(
@@ -54,7 +54,7 @@ def encode_for_both(
     tokenizer, template = serving_tokenizer(current, base, settings), read_template(settings)
     encoded = [encode(anchor, tokenizer, template) for anchor in anchors.items]
     for source in others:
-        other = _load(source)
+        other = load_tokenizer(source)
         if other.get_vocab() != tokenizer.get_vocab():
             raise InputError(
                 f"{source.name}: its tokenizer has another vocabulary ({len(other):,} tokens against "
@@ -81,7 +81,12 @@ def _named(name: str | Path) -> Source:
     return Source(str(name), str(name), find_folder(name, weights=False))
 
 
-def _load(source: Source) -> Any:
+def load_tokenizer(source: Source) -> Any:
+    """The tokenizer in a folder.
+
+    Raises:
+        InputError: There is none, or it is damaged.
+    """
     # Given a config.json alone, transformers makes an empty tokenizer in silence.
     if not has_tokenizer(source):
         raise InputError(f"{source.name}: it has no tokenizer. {_FIX}")

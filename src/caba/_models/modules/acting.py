@@ -88,7 +88,7 @@ class _Outputs:
         yield _flat(self.values(anchors))
 
     def predict_at(self, anchor: int, position: int) -> NDArray[Any]:
-        return _flat(self.values(np.array([anchor])))[position][None]
+        return _flat(self.values(np.array([anchor])))[position : position + 1]
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,9 @@ def _functions() -> dict[str, Any]:
         "sigmoid silu softmax softplus softsign tanh"
     )
     homes = {"torch.nn.functional": nn.functional, "torch": torch}
-    return {f"{h}.{n}": getattr(home, n) for h, home in homes.items() for n in names.split() if n in vars(home)}
+    return {
+        f"{h}.{n}": getattr(home, n) for h, home in homes.items() for n in names.split() if n in vars(home)
+    }
 
 
 class _Writer:

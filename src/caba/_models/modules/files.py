@@ -91,12 +91,15 @@ def _unpickled(path: Path, settings: Settings, namespace: Any) -> Any:
             content = torch.load(path, map_location="cpu", weights_only=False)
     except (AttributeError, ImportError) as error:
         raise MissingCodeError(
-            f"{path}: its code is not loaded ({error}). Name the file that defines it: --architecture FILE.py."
+            f"{path}: its code is not loaded ({error}). Name the file that defines it: "
+            "--architecture FILE.py."
         ) from error
     finally:
         sys.modules["__main__"] = main
     if isinstance(content, Mapping):
-        return next((content[k] for k in _USUAL_KEYS if isinstance(content.get(k), Mapping | nn.Module)), content)
+        return next(
+            (content[k] for k in _USUAL_KEYS if isinstance(content.get(k), Mapping | nn.Module)), content
+        )
     return content
 
 
@@ -158,7 +161,9 @@ def _architecture(given: Any) -> tuple[Any, Any]:
         place, name = str(given), ""
     with blaming(f"The architecture {given} cannot be loaded", "Give FILE.py:NAME or package.module:NAME."):
         file = Path(place).resolve()
-        home = _run(file, file.stat().st_mtime_ns) if place.endswith(".py") else importlib.import_module(place)
+        home = (
+            _run(file, file.stat().st_mtime_ns) if place.endswith(".py") else importlib.import_module(place)
+        )
         return home, getattr(home, name) if name else None
 
 

@@ -80,8 +80,10 @@ class Modules(Deferred):
 
     def recognises(self, model: Any) -> bool:
         if not isinstance(model, Path):
-            return "torch" in (made_by := libraries(model)) and not made_by & {"transformers", "peft"} and (
-                hasattr(model, "state_dict") and callable(model)
+            return (
+                "torch" in (made_by := libraries(model))
+                and not made_by & {"transformers", "peft"}
+                and (hasattr(model, "state_dict") and callable(model))
             )
         if model.suffix.lower() != ".safetensors":
             return model.suffix.lower() in PICKLE_SUFFIXES and not model.is_dir()

@@ -109,7 +109,9 @@ class ModuleKind(NetworkKind):
 
     def predict(self, model: Any, inputs: Any) -> Predictions:
         actions = self.settings.audit == "actions"
-        return Predictions.join(predictions(each, actions=actions) for each in self.runner.outputs(model, inputs))
+        return Predictions.join(
+            predictions(each, actions=actions) for each in self.runner.outputs(model, inputs)
+        )
 
     def classes(self, model: Any) -> Any:
         names = getattr(model, "classes_", getattr(model, "classes", None))

@@ -67,7 +67,9 @@ def private_copy(module: nn.Module) -> nn.Module:
         )
     with blaming(f"The {type(module).__name__} cannot be copied", "It must work with copy.deepcopy."):
         values = {id(t): t.clone() for _, t in _attributes(module) if _is_computed(t)}
-        twin = with_values(module, {key: value.detach() for key, value in values.items()}, share=False)
+        twin: nn.Module = with_values(
+            module, {key: value.detach() for key, value in values.items()}, share=False
+        )
     twin.zero_grad()
     return twin.eval()
 

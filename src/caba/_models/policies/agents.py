@@ -55,7 +55,8 @@ class AgentKind(NetworkKind):
         if _form(current.normaliser) != _form(candidate.normaliser):
             return None
         renormalises = any(
-            not np.array_equal([start[key].mean, start[key].var], [end[key].mean, end[key].var]) for key in end
+            not np.array_equal([start[key].mean, start[key].var], [end[key].mean, end[key].var])
+            for key in end
         )
 
         def at(step: float) -> Agent:
@@ -86,7 +87,9 @@ class AgentKind(NetworkKind):
         """A model in memory is saved first, so it is measured as it would load and is never changed."""
         if isinstance(given, Stored):
             return super().located(given, role)
-        paths = [p for p in (given if isinstance(given, tuple) else [given]) if isinstance(p, str | os.PathLike)]
+        paths = [
+            p for p in (given if isinstance(given, tuple) else [given]) if isinstance(p, str | os.PathLike)
+        ]
         name, scratch = str(paths[0]) if paths else role, Scratch()
         gather(given, scratch.path, name)
         settings = replace(self.settings, trust_pickle=self.settings.trust_pickle or not paths)
@@ -96,7 +99,9 @@ class AgentKind(NetworkKind):
 
     def _outputs(self, policy: Any, seen: Any) -> Predictions:
         space = policy.action_space
-        stochastic = hasattr(policy, "get_distribution") or hasattr(getattr(policy, "actor", None), "action_dist")
+        stochastic = hasattr(policy, "get_distribution") or hasattr(
+            getattr(policy, "actor", None), "action_dist"
+        )
         if self.settings.audit == "actions" or not stochastic:
             return _executed(policy, seen)
         tensor = policy.obs_to_tensor(seen)[0]
@@ -115,7 +120,9 @@ class AgentKind(NetworkKind):
         if isinstance(law, distributions.BernoulliDistribution):
             return switches(found.logits)
         # One and the same squashing or clipping on both sides cannot raise KL.
-        return gaussian(found.loc, found.scale, [space.low.tolist(), space.high.tolist(), policy.squash_output])
+        return gaussian(
+            found.loc, found.scale, [space.low.tolist(), space.high.tolist(), policy.squash_output]
+        )
 
 
 def _executed(policy: Any, seen: Any) -> Predictions:
@@ -123,7 +130,9 @@ def _executed(policy: Any, seen: Any) -> Predictions:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         sizes = np.ravel(space.nvec if isinstance(space, spaces.MultiDiscrete) else space.n).tolist()
         chosen = actions.reshape(len(actions), -1)
-        actions = torch.cat([torch.nn.functional.one_hot(chosen[:, n], s) for n, s in enumerate(sizes)], dim=1)
+        actions = torch.cat(
+            [torch.nn.functional.one_hot(chosen[:, n], s) for n, s in enumerate(sizes)], dim=1
+        )
     return rows(Actions(), actions.double())
 
 
@@ -151,7 +160,9 @@ def _observations(inputs: Any, space: Any) -> Any:
     if not np.isfinite(values).all():
         raise InputError("An observation among the anchors is missing or infinite. Mend or remove it.")
     if space.dtype.kind in "iu" and not np.array_equal(values, values.astype(space.dtype)):
-        raise InputError(f"The policy observes {space.dtype} values, and the anchors have others. Give raw ones.")
+        raise InputError(
+            f"The policy observes {space.dtype} values, and the anchors have others. Give raw ones."
+        )
     return values.reshape(len(values), *shape).astype(space.dtype, copy=False)
 
 

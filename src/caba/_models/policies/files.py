@@ -68,7 +68,9 @@ def gather(given: Any, folder: Path, name: str) -> None:
     if isinstance(model, str | os.PathLike):
         file, *others = archives(Path(model))
         if others:
-            raise InputError(f"{name}: it holds the models {some(f.name for f in (file, *others))}. Name one.")
+            raise InputError(
+                f"{name}: it holds the models {some(f.name for f in (file, *others))}. Name one."
+            )
         (folder / MODEL).symlink_to(file.absolute())
         normaliser = _beside(file) if normaliser is None else normaliser
     else:
@@ -83,12 +85,13 @@ def gather(given: Any, folder: Path, name: str) -> None:
     elif normaliser is not None:
         (folder / NORMALISER).write_bytes(normaliser_bytes(normaliser))
     elif _settings((folder / MODEL).read_bytes()).get("_last_original_obs") is not None and (
-        "replay_buffer_class" not in _settings((folder / MODEL).read_bytes()) or _was_normalised(folder / MODEL)
+        "replay_buffer_class" not in _settings((folder / MODEL).read_bytes())
+        or _was_normalised(folder / MODEL)
     ):
         raise InputError(
-            f"{name}: it was trained behind VecNormalize, which is part of the model, and none was found. Put "
-            f"the two in a folder of their own, the second as {NORMALISER}; in Python, give the pair (model, "
-            "normaliser)."
+            f"{name}: it was trained behind VecNormalize, which is part of the model, and none was found. "
+            f"Put the two in a folder of their own, the second as {NORMALISER}; in Python, give the pair "
+            "(model, normaliser)."
         )
 
 
@@ -108,7 +111,9 @@ def read_agent(path: Path, *, trusted: bool) -> Agent:
     if normaliser is not None and not isinstance(normaliser, VecNormalize):
         raise InputError(f"{path}: its normaliser is a {type(normaliser).__name__}, not a VecNormalize.")
     # A replay buffer can take gigabytes, and nothing here fills it.
-    policy = _load(content, {"buffer_size": 1, "replay_buffer_class": None, "replay_buffer_kwargs": {}}).policy
+    policy = _load(
+        content, {"buffer_size": 1, "replay_buffer_class": None, "replay_buffer_kwargs": {}}
+    ).policy
     policy.set_training_mode(False)
     require_finite(dict(policy.named_parameters()), str(path))
     for layer in policy.modules():
@@ -133,7 +138,9 @@ def stock_model(agent: Agent) -> Any:
 def normaliser_bytes(normaliser: Any) -> bytes:
     """A normaliser's pickle, even if it wraps no environment, which its own `save` needs."""
     if not isinstance(normaliser, VecNormalize):
-        raise InputError(f"The normaliser is a {type(normaliser).__name__}. Give a VecNormalize, or its file.")
+        raise InputError(
+            f"The normaliser is a {type(normaliser).__name__}. Give a VecNormalize, or its file."
+        )
     whole = object.__new__(type(normaliser))
     vars(whole).update(dict.fromkeys(("venv", "class_attributes", "returns")) | vars(normaliser))
     return pickle.dumps(whole)
@@ -181,16 +188,19 @@ def _load(content: bytes, replaced: dict[str, Any]) -> Any:
     package, _, name = found.partition(".")
     with _randomness_kept(), warnings.catch_warnings(action="ignore"), torch.no_grad():
         replaced = {key: value for key, value in replaced.items() if key in settings}
-        return getattr(import_module(package), name).load(io.BytesIO(content), device="cpu", custom_objects=replaced)
+        return getattr(import_module(package), name).load(
+            io.BytesIO(content), device="cpu", custom_objects=replaced
+        )
 
 
 @contextmanager
 def _randomness_kept() -> Iterator[None]:
     """Loading a model seeds every global generator, and the caller may be in the middle of training."""
+    started = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
     with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
-        stack.enter_context(torch.random.fork_rng(devices=range(torch.cuda.device_count() * torch.cuda.is_initialized())))
+        stack.enter_context(torch.random.fork_rng(devices=range(torch.cuda.device_count() * started)))
         yield
 
 

@@ -30,7 +30,9 @@ def archives(path: Path) -> list[Path]:
     """The Stable-Baselines3 files that a path is, or holds. As in `load`, it may lack its suffix."""
     if path.is_dir():
         return [file for file in sorted(path.glob("*.zip")) if _is_archive(file)]
-    return [file for file in (path, Path(f"{path}.zip")) if file.suffix.lower() == ".zip" and _is_archive(file)][:1]
+    return [
+        file for file in (path, Path(f"{path}.zip")) if file.suffix.lower() == ".zip" and _is_archive(file)
+    ][:1]
 
 
 def _is_archive(file: Path) -> bool:
