@@ -27,7 +27,9 @@ def read(folder, name):
 
 def rows(folder, split, domains):
     intents = {intent for domain in domains for intent in read(folder, "domains")[domain]}
-    return tuple(map(list, zip(*(row for row in read(folder, "data_full")[split] if row[1] in intents), strict=True)))
+    return tuple(
+        map(list, zip(*(row for row in read(folder, "data_full")[split] if row[1] in intents), strict=True))
+    )
 
 
 @cache
@@ -60,4 +62,8 @@ if __name__ == "__main__":
     data = Path(sys.argv[1])
     for name in read(data, "domains"):
         if name not in OLD:
-            print(f"{name:18}", *(f"{key} {value:.3g}" for key, value in add_domain(data, name).items()), sep="  ")
+            print(
+                f"{name:18}",
+                *(f"{key} {value:.3g}" for key, value in add_domain(data, name).items()),
+                sep="  ",
+            )

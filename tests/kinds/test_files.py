@@ -73,7 +73,9 @@ def test_a_store_never_trusts_its_own_pickles(cli):
 def test_what_ships_has_the_candidates_format():
     models = zoo.pair("one-versus-rest")
     joblib.dump(models.candidate, "candidate.joblib", compress=3)
-    result = caba.gate(models.current, "candidate.joblib", ANCHORS, budget=0.001, trust_pickle=True, out="out")
+    result = caba.gate(
+        models.current, "candidate.joblib", ANCHORS, budget=0.001, trust_pickle=True, out="out"
+    )
     assert np.array_equal(joblib.load("out/model.joblib").coef_, result.model.coef_)
 
 
@@ -136,7 +138,8 @@ def test_a_file_cut_short_or_missing_is_bad_input(sort, cli):
 
 def test_a_lambda_is_measured_but_cannot_ship():
     current, candidate = (
-        make_pipeline(FunctionTransformer(lambda x: 2 * x), LogisticRegression()).fit(*points(60, n)) for n in (1, 2)
+        make_pipeline(FunctionTransformer(lambda x: 2 * x), LogisticRegression()).fit(*points(60, n))
+        for n in (1, 2)
     )
     assert caba.drift(current, candidate, ANCHORS).worst_kl > 0
     with pytest.raises(caba.InputError, match="holds a lambda"):

@@ -36,7 +36,9 @@ FORMS = {
     "records": lambda frame: frame.to_dict("records"),
     "shuffled columns": lambda frame: frame[frame.columns[::-1]].rename(columns=str.upper),
     "csv with an index": lambda frame: written("a.csv", frame.to_csv),
-    "european csv": lambda frame: written("a.csv", lambda f: frame.to_csv(f, sep=";", decimal=",", na_rep="NA")),
+    "european csv": lambda frame: written(
+        "a.csv", lambda f: frame.to_csv(f, sep=";", decimal=",", na_rep="NA")
+    ),
     "json lines": lambda frame: written("a.jsonl", polars(frame).write_ndjson),
     "parquet": lambda frame: written("a.parquet", polars(frame).write_parquet),
     "xlsx": lambda frame: written("a.xlsx", polars(frame).write_excel),
@@ -81,7 +83,9 @@ def test_a_feature_named_like_a_description_is_asked_for_and_a_dropped_column_is
         frame, labels = zoo.table(count, seed)
         return frame.rename(columns={"town": "group"}).assign(id=range(count)), labels
 
-    models = two_models(lambda: [make_column_transformer((OneHotEncoder(), ["group"]), ("passthrough", [0]))], draw)
+    models = two_models(
+        lambda: [make_column_transformer((OneHotEncoder(), ["group"]), ("passthrough", [0]))], draw
+    )
     frame = draw(20, 3)[0]
     with pytest.raises(caba.InputError, match=r"give the feature as 'input\.group'"):
         caba.drift(*models, frame)
@@ -111,7 +115,11 @@ def test_a_saved_set_reads_back_the_same(tmp_path):
     }
     anchors = read_inputs(columns)
     again = read_saved(save(anchors, tmp_path))
-    assert (again.digest, again.tags, content_digests(again)) == (anchors.digest, ["t", None], content_digests(anchors))
+    assert (again.digest, again.tags, content_digests(again)) == (
+        anchors.digest,
+        ["t", None],
+        content_digests(anchors),
+    )
     assert again.inputs(np.array([0]))["file"].tolist() == [b"\x00\xff"]
 
 

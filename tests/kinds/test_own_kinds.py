@@ -78,7 +78,9 @@ def test_without_interpolate_a_kind_is_mixed_and_with_new_classes_grafted():
 def test_a_model_that_saving_changes_does_not_ship():
     class Lossy(CentroidKind):
         def save(self, model, folder):
-            super().save(Centroids({name: np.round(at).tolist() for name, at in model.centres.items()}), folder)
+            super().save(
+                Centroids({name: np.round(at).tolist() for name, at in model.centres.items()}), folder
+            )
 
     Lossy().register()
     for budget in (0.05, 100):

@@ -19,7 +19,9 @@ ANCHORS, LESSONS = points(100, 100)[0], points(300, 101)[0]
 
 def retrained(seed, classes=3):
     features, labels = points(60, seed, classes, spread=1.5)
-    return make_pipeline(StandardScaler(), LogisticRegression()).fit(features, labels % 2 if classes == 2 else NAMES[labels])
+    return make_pipeline(StandardScaler(), LogisticRegression()).fit(
+        features, labels % 2 if classes == 2 else NAMES[labels]
+    )
 
 
 def test_a_store_distils_a_mixture_before_it_passes_the_limit(monkeypatch):
@@ -67,7 +69,9 @@ def test_distilled_trees_ship_only_as_measured(sort):
     models = zoo.pair(sort)
     inputs, lessons = models.rows(30, 3)[0], models.rows(200, 5)[0]
     options = {"divergence": "total-variation", "budget": 0.3, "grid": 0.25}
-    result = caba.gate(models.current, models.candidate, inputs, max_parts=1, distil=lessons, out="out", **options)
+    result = caba.gate(
+        models.current, models.candidate, inputs, max_parts=1, distil=lessons, out="out", **options
+    )
     found = (served(models.files()[0], inputs) - served(Path("out"), inputs)).abs().sum(axis=1).max() / 2
     assert (result.verdict, result.path_facts["models"]) == ("accept", 1)
     assert "distilled" in result.reason
@@ -77,7 +81,9 @@ def test_distilled_trees_ship_only_as_measured(sort):
 def test_a_poor_student_is_rejected_though_its_mixture_fits():
     models = zoo.pair("forest")
     assert caba.gate(models.current, models.candidate, ANCHORS, budget=0.3, grid=0.25)
-    result = caba.gate(models.current, models.candidate, ANCHORS, budget=0.3, grid=0.25, max_parts=1, distil=LESSONS[:3])
+    result = caba.gate(
+        models.current, models.candidate, ANCHORS, budget=0.3, grid=0.25, max_parts=1, distil=LESSONS[:3]
+    )
     assert (result.verdict, result.model) == ("reject", None)
     assert "after distilling" in result.reason
 
@@ -92,7 +98,11 @@ def test_a_graft_is_updated_again_and_held_to_a_reference_with_fewer_classes():
     (reference,) = store.show(second.entry).change.gate.references
     found = divergences(served(Path("first"), ANCHORS), served(Path("last"), ANCHORS)).max()
     assert (second.verdict, reference.worst_kl) == ("accept", pytest.approx(found))
-    assert sorted(path.name for path in Path("last").iterdir())[:3] == ["0.0.model.skops", "0.1.model.skops", "0.blend.json"]
+    assert sorted(path.name for path in Path("last").iterdir())[:3] == [
+        "0.0.model.skops",
+        "0.1.model.skops",
+        "0.blend.json",
+    ]
 
 
 def test_a_protected_task_with_labels_that_no_model_knows_is_refused():

@@ -43,10 +43,14 @@ def by_name(values):
 
 def as_a_chat_api_lists_them(values, most=3):
     ranked = (sorted(zip(row, CLASSES, strict=True), reverse=True)[:most] for row in np.log(values))
-    return lines("new.jsonl", ({"top_logprobs": [{"token": t, "logprob": p} for p, t in row]} for row in ranked))
+    return lines(
+        "new.jsonl", ({"top_logprobs": [{"token": t, "logprob": p} for p, t in row]} for row in ranked)
+    )
 
 
-@pytest.mark.parametrize("form", [np.array, np.log, np.float32, shuffled_csv, archive, by_name, as_a_chat_api_lists_them])
+@pytest.mark.parametrize(
+    "form", [np.array, np.log, np.float32, shuffled_csv, archive, by_name, as_a_chat_api_lists_them]
+)
 def test_rows_are_matched_by_id_and_classes_by_name(form):
     assert caba.drift(table(OLD), form(NEW), {"id": IDS}).worst_kl == pytest.approx(WORST, abs=1e-6)
 
@@ -54,7 +58,9 @@ def test_rows_are_matched_by_id_and_classes_by_name(form):
 def test_the_candidate_passes_whole_or_not_at_all(cli):
     np.save("old.npy", OLD)
     np.save("new.npy", NEW)
-    chats = lines("anchors.jsonl", ({"id": name, "messages": [{"role": "user", "content": "?"}]} for name in IDS))
+    chats = lines(
+        "anchors.jsonl", ({"id": name, "messages": [{"role": "user", "content": "?"}]} for name in IDS)
+    )
     arguments = ["gate", "old.npy", "new.npy", "--anchors", chats, "--out", "out", "--json", "--budget"]
     refused, passed = cli(*arguments, WORST - 1e-4), cli(*arguments, WORST + 1e-4)
     assert (refused.status, passed.status, passed.json["step"]) == (3, 0, 1)
@@ -82,7 +88,7 @@ CERTAIN = softmax(30 * np.eye(3)[np.arange(400) % 3], axis=1)
         (lambda: as_a_chat_api_lists_them(NEW, 2), "truncated top-k"),
         (lambda: as_a_chat_api_lists_them(softmax(LOGITS * 40, axis=1) + 1e-300, 2), "truncated top-k"),
         (lambda: np.log(np.sort(NEW)[:, :0:-1]), "truncated top-k"),
-        (lambda: np.where(NEW > NEW.min(axis=1, keepdims=True), NEW, 0), "truncated top-k"),
+        (lambda: np.where(NEW.min(axis=1, keepdims=True) < NEW, NEW, 0), "truncated top-k"),
         (lambda: np.sort(CERTAIN)[:, :0:-1], "falling order"),
         (lambda: NEW.round(2), "sum to"),
         (lambda: LOGITS, "under the name 'logits'"),
@@ -111,7 +117,10 @@ def test_a_store_keeps_tables_and_scores_them_by_id(cli):
     assert "also anchors" in cli("propose", candidate, "--utility", "anchors.csv").err
 
     outcome = cli("propose", candidate, "--utility", "examples.csv", "--json").json
-    assert (outcome["verdict"], outcome["worst_kl"]) == ("accept", pytest.approx(rel_entr(OLD, NEW).sum(1)[:50].max()))
+    assert (outcome["verdict"], outcome["worst_kl"]) == (
+        "accept",
+        pytest.approx(rel_entr(OLD, NEW).sum(1)[:50].max()),
+    )
     (claim,) = caba.Store().show(4).change.utility.claims
     assert claim.candidate_score == pytest.approx((OLD.argmax(1) == NEW.argmax(1))[50:].mean())
     assert cli("export", "out").status == 0

@@ -50,7 +50,10 @@ def test_equal_coefficients_behind_another_scaler_are_drift():
 
 def test_a_vectoriser_fitted_alike_is_the_same_one():
     texts, labels = sentences(200, 1)
-    current, candidate = zoo.router(texts, labels), zoo.router(texts, np.where(np.arange(200) < 60, 0, labels))
+    current, candidate = (
+        zoo.router(texts, labels),
+        zoo.router(texts, np.where(np.arange(200) < 60, 0, labels)),
+    )
     result = caba.gate(current, candidate, sentences(50, 3)[0])
     assert (path_of(result), type(result.model)) == ("coefficients", type(current))
 
@@ -85,7 +88,10 @@ def test_each_estimator_is_read_through_its_own_link_as_in_an_exhaustive_loop(mo
     def worst(step):
         between = deepcopy(candidate)
         for name in names:
-            parts = [a + step * (b - a) for a, b in zip(getattr(current, name), getattr(candidate, name), strict=True)]
+            parts = [
+                a + step * (b - a)
+                for a, b in zip(getattr(current, name), getattr(candidate, name), strict=True)
+            ]
             setattr(between, name, parts if name.endswith("s_") else np.array(parts))
         return divergences(by_class(current, ANCHORS), by_class(between, ANCHORS)).max()
 
@@ -127,7 +133,12 @@ def test_a_graft_learns_a_new_class_where_a_mixture_cannot():
     new = [text for text, label in zip(texts, labels, strict=True) if label == 3]
     graft = caba.gate(models.current, models.candidate, anchors, budget=0.02)
     mixture = caba.gate(models.current, models.candidate, anchors, budget=0.02, path="mixture")
-    assert (graft.model.predict(new) == "taxi").mean() > 0.9 > 0.5 > (mixture.model.predict(new) == "taxi").mean()
+    assert (
+        (graft.model.predict(new) == "taxi").mean()
+        > 0.9
+        > 0.5
+        > (mixture.model.predict(new) == "taxi").mean()
+    )
     assert graft.drift.flips == 0
     assert graft.path_facts["threshold"] == pytest.approx(graft.model.threshold)
 
@@ -206,10 +217,15 @@ def test_what_gives_no_repeatable_distribution_is_refused(make, cause):
 def test_an_unsupported_file_exits_2_and_lists_what_is_supported(cli):
     Path("model.onnx").write_bytes(b"\x08\x07")
     pd.DataFrame(ANCHORS).to_csv("anchors.csv", index=False)
-    for arguments in (["drift", "model.onnx", "model.onnx", "--anchors", "anchors.csv"], ["init", "model.onnx"]):
+    for arguments in (
+        ["drift", "model.onnx", "model.onnx", "--anchors", "anchors.csv"],
+        ["init", "model.onnx"],
+    ):
         run = cli(*arguments)
         assert run.status == 2
-        assert all(word in run.err for word in ("model.onnx", "linear heads", "XGBoost", "language", "RowKind"))
+        assert all(
+            word in run.err for word in ("model.onnx", "linear heads", "XGBoost", "language", "RowKind")
+        )
 
 
 def test_training_on_after_the_gate_changes_nothing_that_ships():
@@ -227,4 +243,6 @@ def test_grafted_heads_must_still_agree_on_their_features():
     old, new = zoo.pair("new class in a head").current, zoo.pair("new class in a head").candidate
     current = caba.Head(old.weight, old.bias, classes=old.classes, features="encoder-1")
     with pytest.raises(caba.InputError, match="features are not those"):
-        caba.gate(current, caba.Head(new.weight, new.bias, classes=new.classes, features="encoder-2"), ANCHORS)
+        caba.gate(
+            current, caba.Head(new.weight, new.bias, classes=new.classes, features="encoder-2"), ANCHORS
+        )

@@ -40,7 +40,9 @@ def table(count, seed, classes=3):
     rng = np.random.default_rng(seed)
     values[rng.random(count) < 0.05, 3] = np.nan
     town = np.array(["ely", "rye", "wem", "usk"])[np.where(rng.random(count) < 0.3, 3, labels)]
-    return pd.DataFrame(values, columns=FEATURES).assign(town=town, code=(10 + labels // 2).astype(str)), labels
+    return pd.DataFrame(values, columns=FEATURES).assign(
+        town=town, code=(10 + labels // 2).astype(str)
+    ), labels
 
 
 def sentences(count, seed, classes=3):
@@ -134,12 +136,22 @@ def _frame_pipeline():
 
 
 def _lightgbm(frame, labels):
-    options = {"objective": "multiclass", "num_class": 3, "verbose": -1, "min_data_in_leaf": 3, "num_threads": 1}
-    return lightgbm.train(options | {"min_data_per_group": 1}, lightgbm.Dataset(frame, labels), len(frame) // 15)
+    options = {
+        "objective": "multiclass",
+        "num_class": 3,
+        "verbose": -1,
+        "min_data_in_leaf": 3,
+        "num_threads": 1,
+    }
+    return lightgbm.train(
+        options | {"min_data_per_group": 1}, lightgbm.Dataset(frame, labels), len(frame) // 15
+    )
 
 
 def _xgboost(frame, labels):
-    return xgboost.XGBClassifier(n_estimators=len(frame) // 30, enable_categorical=True, n_jobs=1).fit(frame, labels)
+    return xgboost.XGBClassifier(n_estimators=len(frame) // 30, enable_categorical=True, n_jobs=1).fit(
+        frame, labels
+    )
 
 
 def _forest(features, labels):
@@ -161,7 +173,9 @@ _PAIRS = {
         Centroids(*points(15, 1), (0, 1, 2)), Centroids(*points(300, 2), (2, 0, 1)), "mixture", points, ".pkl"
     ),
     "new intent": lambda: Pair(router(*sentences(200, 1)), router(*sentences(260, 2, 4)), "graft", sentences),
-    "new class in a head": lambda: Pair(head(*points(200, 1)), head(*points(260, 2, 4)), "graft", points, ".npz"),
+    "new class in a head": lambda: Pair(
+        head(*points(200, 1)), head(*points(260, 2, 4)), "graft", points, ".npz"
+    ),
 }
 SORTS = list(_PAIRS)
 
@@ -178,7 +192,9 @@ def served(path, inputs):
     (file,) = [file for file in path.iterdir() if file.name != "receipt.json"] if path.is_dir() else [path]
     if file.suffix == ".npz":
         with np.load(file) as own:
-            return pd.DataFrame(softmax(inputs @ own["weight"].T + own["bias"], axis=1), columns=own["classes"])
+            return pd.DataFrame(
+                softmax(inputs @ own["weight"].T + own["bias"], axis=1), columns=own["classes"]
+            )
     if file.suffix == ".txt":
         return pd.DataFrame(lightgbm.Booster(model_file=file).predict(inputs))
     if file.suffix in (".json", ".ubj"):

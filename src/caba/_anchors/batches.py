@@ -14,10 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caba._anchors.feature_files import read_features
+from caba._anchors.input_files import columns_of
 from caba._anchors.limits import MOST_TEXTS, too_many
 from caba._anchors.matrix import FileMatrix, blocks, write_npy
 from caba._anchors.sets import AnchorSet, kind_of, read_anchors
 from caba._anchors.texts import TextAnchors, json_lines, text_anchor
+from caba._anchors.training import holds_raw_inputs, training_inputs
 from caba._errors import InputError
 
 Mask = NDArray[np.bool_]
@@ -63,7 +65,7 @@ def open_batch(data: Any, keys: Sequence[str]) -> Batch:
         numbered = list(islice(json_lines(path), MOST_TEXTS + 1))
         lines = [line for line, _ in numbered]
         return _records(
-            [record for _, record in numbered], str(path), lines, partial(_copy_lines, path, lines)
+            [record for _, record in numbered], keys, str(path), lines, partial(_copy_lines, path, lines)
         )
     if path.suffix.lower() == ".npy":
         return Batch(read_features(path), (), list, partial(_copy_array, path))
@@ -79,7 +81,10 @@ def _cells(columns: Any, name: str) -> list[Any]:
 
 def _in_memory(data: Any, keys: Sequence[str]) -> Batch:
     if isinstance(data, list | tuple) and kind_of(data) == "text":
-        return _records(data, "data")
+        return _records(data, keys, "data")
+    if not isinstance(data, AnchorSet) and holds_raw_inputs(data, keys):
+        columns = columns_of(data)[0]
+        return Batch(training_inputs(data, keys), list(columns), partial(_cells, columns))
     if isinstance(data, Mapping):
         return Batch(read_features(data), list(data), partial(_cells, data))
     if hasattr(data, "columns") and not isinstance(data, AnchorSet):
@@ -89,17 +94,26 @@ def _in_memory(data: Any, keys: Sequence[str]) -> Batch:
 
 
 def _records(
-    records: Sequence[Any], source: str, lines: list[int] | None = None, copy: Copy = _not_a_file
+    records: Sequence[Any],
+    keys: Sequence[str],
+    source: str,
+    lines: list[int] | None = None,
+    copy: Copy = _not_a_file,
 ) -> Batch:
     if len(records) > MOST_TEXTS:
         raise too_many(source, MOST_TEXTS)
-    items = [
-        text_anchor(record, n, f"{source}, line {lines[n]}" if lines else f"{source}[{n}]")
-        for n, record in enumerate(records)
-    ]
+    content: AnchorSet
+    if holds_raw_inputs(records):
+        content = replace(training_inputs(records, keys), source=source)
+    else:
+        items = [
+            text_anchor(record, n, f"{source}, line {lines[n]}" if lines else f"{source}[{n}]")
+            for n, record in enumerate(records)
+        ]
+        content = TextAnchors(source, items)
     flat = [_flattened(record) for record in records]
     fields = list(dict.fromkeys(name for record in flat for name in record))
-    return Batch(TextAnchors(source, items), fields, lambda name: [r.get(name) for r in flat], copy, lines)
+    return Batch(content, fields, lambda name: [r.get(name) for r in flat], copy, lines)
 
 
 def _flattened(record: object, prefix: str = "") -> dict[str, Any]:
@@ -126,13 +140,12 @@ def _table(path: Path, keys: Sequence[str]) -> Batch:
     columns = [
         name for name in tables.numeric_columns(table) if name.casefold() not in map(str.casefold, keys)
     ]
-    if any(map(table.find, ("messages", "prompt"))) or (
-        table.find("text") and len(columns) < 2 and not tables.is_vector(table, columns)
-    ):
+    if any(map(table.find, ("messages", "prompt"))):
         raise InputError(
             f"{path}: this table holds text, and text anchors are JSON Lines. Save it as .jsonl."
         )
-    content, lines = tables.table_features(table, columns, described=False), tables.lines_of(table)
+    raw, lines = tables.is_raw(table, keys), tables.lines_of(table)
+    content = training_inputs(path, keys) if raw else tables.table_features(table, columns, described=False)
 
     def copy_parquet(marked: Mask, target: Path) -> None:
         notes = {key: value for key, value in pl.read_parquet_metadata(path).items() if key != "ARROW:schema"}
@@ -152,7 +165,7 @@ def _table(path: Path, keys: Sequence[str]) -> Batch:
         lambda name: table.rows.select(pl.selectors.by_name(name)).collect().to_series().to_list(),
         copy_parquet if path.suffix.lower() == ".parquet" else partial(_copy_lines, path, lines),
         lines,
-        features_of if len(columns) < len(tables.feature_columns(table)) else None,
+        features_of if not raw and len(columns) < len(tables.feature_columns(table)) else None,
     )
 
 

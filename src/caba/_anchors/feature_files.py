@@ -96,7 +96,7 @@ def _from_archive(path: Path) -> FeatureAnchors:
     if not is_quantised:
         return _with_descriptions(matrix, arrays, str(path))
     if len(matrix.shape) != 2 or any(
-        np.shape(arrays.get(name)) != matrix.shape[:1] for name in _QUANTISATION
+        np.shape(arrays.get(name, ())) != matrix.shape[:1] for name in _QUANTISATION
     ):
         raise ValueError("its quantised features lack a scale, an error or a digest")
     scale, errors, digests = map(arrays.pop, _QUANTISATION)

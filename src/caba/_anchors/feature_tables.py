@@ -16,6 +16,8 @@ from caba._files.tables import LINE, Table, scan_table
 
 _EXPORTED_INDEX = ("(column 1)", "Unnamed: 0", "__index_level_0__")
 _SAMPLE_ROWS = 100
+MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none"]
+"""What spreadsheets, R and pandas write for a missing number."""
 
 
 def read_feature_table(path: Path) -> FeatureAnchors:
@@ -64,6 +66,22 @@ def numeric_columns(table: Table) -> list[str]:
     return [
         column.name for column in table.rows.head(_SAMPLE_ROWS).select(shares).collect() if column[0] > 0.5
     ]
+
+
+def is_raw(table: Table, keys: Sequence[str]) -> bool:
+    """Whether, apart from `keys`, it holds mostly text and categories, or numbers with gaps."""
+    left_out = set(map(str.casefold, keys))
+    inputs, numbers = (
+        [name for name in columns if name.casefold() not in left_out]
+        for columns in (feature_columns(table), numeric_columns(table))
+    )
+    if not inputs or is_vector(table, numbers):
+        return False
+    if 2 * len(numbers) <= len(inputs):
+        return True
+    cells = pl.selectors.by_name(numbers).cast(pl.String).str.strip_chars().str.to_lowercase()
+    gaps = pl.any_horizontal(cells.fill_null("").is_in(MISSING)).any()
+    return bool(table.rows.select(gaps).collect(engine="streaming").item())
 
 
 def table_features(table: Table, columns: Sequence[str], *, described: bool = True) -> FeatureAnchors:

@@ -5,14 +5,12 @@ from typing import Any
 
 import polars as pl
 
-from caba._anchors.feature_tables import exported_index, open_table
+from caba._anchors.feature_tables import MISSING, exported_index, open_table
 from caba._anchors.inputs import UNNAMED
 from caba._anchors.names import DESCRIPTIONS
 from caba._errors import InputError
 from caba._files.tables import Table
 
-# What spreadsheets, R and pandas write for a missing number.
-_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none"]
 _LEADING_ZERO = r"^0\d"
 
 
@@ -55,7 +53,7 @@ def _values(column: pl.Series, table: Table) -> Any:
 def _typed(column: pl.Series, table: Table) -> pl.Series:
     """Numbers or truth values if every value is one. A code such as 007 stays text."""
     text = column.cast(pl.String).str.strip_chars().str.to_lowercase()
-    present = ~text.fill_null("").is_in(_MISSING)
+    present = ~text.fill_null("").is_in(MISSING)
     numbers = column.to_frame().select(table.number(column.name)).to_series()
     if text.is_in(["true", "false"]).fill_null(value=False).all():
         return text == "true"

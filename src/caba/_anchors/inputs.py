@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ UNNAMED = ""
 """The one column of inputs that came as a bare array or list."""
 SUFFIX = ".inputs"
 _DESCRIBED = ("own_ids", "own_tags", "own_labels", "own_tasks")
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9])?")
 Texts = Sequence[str | None] | None
 
 
@@ -92,6 +94,12 @@ class InputAnchors:
         only, *others = [*self.columns.values()] or [np.empty(0)]
         is_text = not others and only.dtype == object and all(isinstance(cell, str) for cell in only)
         return only if is_text else None
+
+    def wordings(self) -> list[str]:
+        """Each anchor's text, if any, less its letter case and spacing, which most text models ignore."""
+        named = (values for name, values in self.columns.items() if name.lower() == "text")
+        cells = next(named, [None] * len(self)) if self.text is None else self.text
+        return [" ".join(cell.casefold().split()) if isinstance(cell, str) else "" for cell in cells]
 
     def inputs(self, anchors: Indices | slice) -> Any:
         """A copy of these anchors: an array if they came as one, else a dict of arrays by column."""
@@ -214,7 +222,12 @@ def as_text(values: NDArray[Any]) -> NDArray[Any]:
 def _cells(values: NDArray[Any]) -> list[bytes]:
     if values.dtype.kind not in "fiub":
         cells = values.tolist() if values.dtype == object else values.astype(str).tolist()
-        return [_json(cell, sort_keys=True) + b"\n" for cell in cells]
+        digested = [_json(cell, sort_keys=True) + b"\n" for cell in cells]
+        # One file gives a code as text and another, which has no types, as a number.
+        rows = [n for n, cell in enumerate(cells) if cell is None or _NUMBER.fullmatch(str(cell))]
+        for n, number in zip(rows, _cells(np.array([cells[n] for n in rows], np.float64)), strict=True):
+            digested[n] = number
+        return digested
     with np.errstate(over="ignore"):
         wide, narrow = values.astype("<f8"), values.astype("<f4")
     # Whole numbers, such as account numbers, stay exact. Adding zero turns −0 into 0.

@@ -7,17 +7,14 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal
 
-import numpy as np
-
 from caba._anchors.features import FeatureAnchors
-from caba._anchors.input_files import read_inputs
 from caba._anchors.inputs import InputAnchors, aligned
 from caba._anchors.limits import MOST_TEXTS, too_many
 from caba._anchors.prompts import Wording, prompts_of, quotations
 from caba._anchors.rounding import rounded_copies
 from caba._anchors.sets import content_digests, kind_of, read_anchors, row_digests
 from caba._anchors.texts import TextAnchors, text_anchor
-from caba._anchors.training import training_features, training_records
+from caba._anchors.training import holds_raw_inputs, training_features, training_inputs, training_records
 from caba._errors import InputError, some
 
 How = Literal["identical", "rounded", "same prompt", "quoted"]
@@ -96,7 +93,7 @@ def overlap(training: Any, anchors: Any) -> Overlap:
         (Match(anchor='q1', row=0, place='row 0', how='same prompt'),)
     """
     anchors = list(anchors) if isinstance(anchors, Iterator) else anchors
-    kind = kind_of(anchors)
+    kind = "inputs" if holds_raw_inputs(anchors) else kind_of(anchors)
     held = (
         training_features(anchors, described=True)[0] if kind == "features" else read_anchors(anchors, kind)
     )
@@ -130,21 +127,16 @@ def _numbered(keys: Iterable[str]) -> dict[str, list[int]]:
 
 
 def _inputs(training: Any, anchors: InputAnchors) -> tuple[int, list[_Found]]:
-    data = aligned(read_inputs(training), anchors, extra=True)
+    data = aligned(training_inputs(training), anchors, extra=True)
     exact, found = _numbered(anchors.content_digests()), list[_Found]()
-    # Most text models ignore letter case and spacing, so such a copy is the same input to them.
-    loose = _numbered(map(_words, () if anchors.text is None else anchors.text))
-    for row, digest in enumerate(data.content_digests()):
+    loose = _numbered(anchors.wordings())
+    for row, (digest, words) in enumerate(zip(data.content_digests(), data.wordings(), strict=True)):
         place = f"{_name(training)}, row {row}"
         if digest in exact:
             found.append((row, place, "identical", exact[digest]))
-        elif data.text is not None and (twins := loose.get(_words(data.text[row]))):
+        elif words and (twins := loose.get(words)):
             found.append((row, place, "same prompt", twins))
     return len(data), found
-
-
-def _words(text: str) -> str:
-    return " ".join(text.casefold().split())
 
 
 def _features(training: Any, anchors: FeatureAnchors) -> tuple[int, list[_Found]]:

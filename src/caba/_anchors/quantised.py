@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 CODES = "quantised_features"
-"""The archive member of the whole numbers. It is not called features, so that nothing else reads it as such."""
+"""The archive member of the whole numbers. It is not called features, so that nothing reads it as such."""
 LARGEST_CODE = 127
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from caba._anchors import partition
 from caba._anchors.batches import Batch, open_batch
+from caba._anchors.inputs import InputAnchors
 from caba._anchors.prompts import Wording, prompts_of, quotations
 from caba._anchors.sets import content_digests, save
 from caba._anchors.texts import TextAnchors
@@ -38,7 +39,7 @@ class Split:
         train: The file of training rows, if files were written.
         anchors: The file of anchors.
         gap: The file of gap rows, if there are any.
-        gate_anchors: The file to give a gate: `anchors` or, if the table has other columns, their features.
+        gate_anchors: The file for a linear head: `anchors` or, if the table has other columns, its numbers.
     """
 
     train_rows: Indices
@@ -68,7 +69,7 @@ def split(
     """Divide a batch into training rows and anchors. Duplicates always land on one side.
 
     Args:
-        data: A file of features or text records; or an array, a data frame or a list of records.
+        data: A file of features, raw inputs or text records; or an array, a data frame or a list of records.
         out: For a file, a new folder for `train` and `anchors` in the file's own format.
         fraction: The share of rows to hold out; by default 0.1. Whole units come as near to it as they can.
         count: The number of rows to hold out, in place of `fraction`.
@@ -161,6 +162,8 @@ def _require_new(out: Path, data: object) -> None:
 
 
 def _repeats(batch: Batch, digests: list[str]) -> list[partition.Link]:
+    if isinstance(batch.content, InputAnchors):
+        return partition.links([w or d for w, d in zip(batch.content.wordings(), digests, strict=True)])
     if not isinstance(batch.content, TextAnchors):
         return partition.links(digests)
     wordings = [Wording.of(item) for item in batch.content.items]

@@ -1,18 +1,61 @@
 """Reading training data, under looser rules than anchors: extra fields, repeated ids, any layout."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic_core import from_json
 
 from caba._anchors.feature_files import ARRAY_SUFFIXES, read_features
 from caba._anchors.features import FeatureAnchors
+from caba._anchors.input_files import columns_of, described, read_inputs
+from caba._anchors.inputs import InputAnchors
 from caba._anchors.limits import MOST_TEXT_BYTES, require_size
-from caba._anchors.sets import JSON_SUFFIXES
+from caba._anchors.names import DESCRIPTIONS
+from caba._anchors.sets import JSON_SUFFIXES, AnchorSet, kind_of
 from caba._anchors.texts import TextAnchors, json_lines, text_lines
 from caba._errors import InputError
+
+_TEXT_KEYS = ("messages", "conversations", "prompt", "text")
+
+
+def holds_raw_inputs(data: Any, keys: Sequence[str] = ()) -> bool:
+    """Whether rows suit neither a linear head nor a language model: they have categories, text or gaps.
+
+    Columns named in `keys` do not count.
+    """
+    if isinstance(data, AnchorSet):
+        return isinstance(data, InputAnchors)
+    path = Path(data) if isinstance(data, str | os.PathLike) else None
+    if path and path.suffix.lower() in (*ARRAY_SUFFIXES, ".txt"):
+        return path.suffix.lower() == ".txt"
+    if kind_of(data) == "text":
+        first = next((record for _, record in json_lines(path)), None) if path else data[0]
+        names = {str(key).lower(): v for key, v in first.items()} if isinstance(first, Mapping) else {}
+        numbers = (isinstance(v, int | float) for name, v in names.items() if name not in DESCRIPTIONS)
+        return any(numbers) and names.keys().isdisjoint(_TEXT_KEYS)
+    if path:
+        from caba._anchors import feature_tables  # polars is slow to import.
+
+        return feature_tables.is_raw(feature_tables.open_table(path), keys)
+    if not isinstance(data, Mapping) and not hasattr(data, "columns"):
+        return False
+    columns = training_inputs(data, keys).columns.values()
+    return any(values.dtype.kind not in "fiub" or not np.isfinite(values).all() for values in columns)
+
+
+def training_inputs(data: Any, keys: Sequence[str] = ()) -> InputAnchors:
+    """Raw inputs, without their ids or the columns named in `keys`.
+
+    Raises:
+        InputError: They cannot be read.
+    """
+    if isinstance(data, AnchorSet):
+        return read_inputs(data)
+    (columns, source), left_out = columns_of(data), {"id", *map(str.casefold, keys)}
+    return described({name: v for name, v in columns.items() if name.casefold() not in left_out}, source)
 
 
 def training_features(

@@ -43,7 +43,10 @@ def command(add: bool, root: str | None, key: str | None, as_json: bool, **argum
     store = open_store(root, key) if add else None
     result = split(**arguments)
     if store:
-        store.add_anchors(result.gate_anchors, after_update=True)
+        from caba._workflow.store.anchor_sets import serving_kind
+
+        numbers_only = serving_kind(store.state()).takes_features
+        store.add_anchors(result.gate_anchors if numbers_only else result.anchors, after_update=True)
     if as_json:
         sizes = {name: len(rows) for name, rows in vars(result).items() if name.endswith("_rows")}
         print_json(vars(result) | sizes | {"added": add})
@@ -64,7 +67,7 @@ def _show(result: "Split", *, added: bool) -> None:
         if path
     }
     if result.gate_anchors != result.anchors:
-        facts["For a gate"] = f"{result.gate_anchors}: the same anchors, as a gate reads them"
+        facts["For a head"] = f"{result.gate_anchors}: the same anchors, with only their numbers"
     if result.units < total:
         facts["Units"] = f"{result.anchor_units:,} of {result.units:,} held out, each one whole"
     if result.duplicates:

@@ -58,7 +58,9 @@ def kind_of(model: Any) -> Kind:
         InputError: No kind recognises it.
     """
     if is_list(model):
-        raise InputError("A list of models can only be the candidate of a gate or a proposal. Give one model.")
+        raise InputError(
+            "A list of models can only be the candidate of a gate or a proposal. Give one model."
+        )
     if isinstance(model, Stored) and model.kind:
         return kind_named(model.kind)
     given = Path(model) if _is_path(model) else model

@@ -1,6 +1,6 @@
 """Bounds on forward KL over a whole domain, for softmax heads and small multi-layer ones.
 
-They are about the weights in exact arithmetic. Norms of matrices are spectral, and every figure is rounded up.
+They are about the weights in exact arithmetic. Matrix norms are spectral, and every figure is rounded up.
 """
 
 import math

@@ -126,8 +126,20 @@ def _skops_bytes(model: Any) -> bytes:
             raise ValueError("it holds a lambda")
         out.writestr(member("schema.json"), schema, zipfile.ZIP_DEFLATED)
         for old, new in names.items():
-            out.writestr(member(new), source.read(old))
+            out.writestr(member(new), _unpadded(source.read(old)))
     return content.getvalue()
+
+
+def _unpadded(content: bytes) -> bytes:
+    """An array with zeros between its fields, where a tree's nodes hold whatever was in memory."""
+    if not content.startswith(b"\x93NUMPY") or b"'descr': [" not in content[:32]:
+        return content
+    records, out = np.load(io.BytesIO(content)), io.BytesIO()
+    clean = np.zeros(records.shape, records.dtype)
+    for name in records.dtype.names:
+        clean[name] = records[name]
+    np.save(out, clean)
+    return out.getvalue()
 
 
 def _parts(value: Any, seen: set[int]) -> Iterator[Any]:

@@ -63,7 +63,7 @@ class Pair:
             fits = own == names[0] and (rows.shape[1], predicted.shape[1]) == _shape(network)
             if not fits or not np.abs(softmax(logits(network, rows)) - predicted).max() < _AGREEMENT:
                 raise NoCertificateError("a model's layers alone do not give its predictions")
-        return cls(*_served(*networks, temperature), anchors, names[0])
+        return cls(*_served(networks[0], networks[1], temperature), anchors, names[0])
 
     @property
     def width(self) -> int:

@@ -1,6 +1,5 @@
 """What the user declares about the inputs. caba takes it on trust, and repeats it beside each bound."""
 
-import math
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -30,22 +29,16 @@ class Premises:
         for name, value in (("radius", self.radius), ("coverage", self.coverage)):
             if value is not None and not 0 < value < 1e100:
                 raise InputError(f"The {name} is {value}; give a positive distance, in the features' units.")
-        faults = {
-            "Give a box or a radius, not both.": self.box is not None and self.radius is not None,
-            "Coverage needs the inputs' domain: give --box or --radius too.": self.coverage
-            and not self.declared,
-            f"The density is {self.density}; give a share of the uniform one, up to 1.": not 0
-            < self.density
-            <= 1,
-            f"delta is {self.delta}; give a chance of error up to 0.5, such as 0.05.": not 0
-            < self.delta
-            <= 0.5,
-            f"The horizon is {self.horizon}; give a whole number of steps from 1.": not (
-                isinstance(self.horizon, Integral) and 1 <= self.horizon < 1e15
-            ),
-        }
-        if fault := next((fault for fault, found in faults.items() if found), None):
-            raise InputError(fault)
+        if self.box is not None and self.radius is not None:
+            raise InputError("Give a box or a radius, not both.")
+        if self.coverage and not self.declared:
+            raise InputError("Coverage needs the inputs' domain: give --box or --radius too.")
+        if not 0 < self.density <= 1:
+            raise InputError(f"The density is {self.density}; give a share of the uniform one, up to 1.")
+        if not 0 < self.delta <= 0.5:
+            raise InputError(f"delta is {self.delta}; give a chance of error up to 0.5, such as 0.05.")
+        if not (isinstance(self.horizon, Integral) and 1 <= self.horizon < 1e15):
+            raise InputError(f"The horizon is {self.horizon}; give a whole number of steps from 1.")
 
     @property
     def declared(self) -> bool:
@@ -65,8 +58,8 @@ class Premises:
             low, high = (np.broadcast_to(np.asarray(end, np.float64), width) for end in self.box)
         except (TypeError, ValueError) as error:
             raise InputError(
-                f"The box is a low and a high end: each one number, or one for each of the {width:,} features."
+                f"The box is a low and a high end: each a number, or one for each of {width:,} features."
             ) from error
-        if not ((-1e100 < low) & (low <= high) & (high < 1e100)).all() or math.isclose((high - low).max(), 0):
+        if not ((low > -1e100) & (low <= high) & (high < 1e100)).all() or (low == high).all():
             raise InputError("The box's ends must be finite, and its low end below its high one.")
         return Domain.box(low, high)

@@ -56,7 +56,7 @@ class Bounds:
     @property
     def uniform_kl(self) -> float | None:
         best = tightest_proved(self["anchor-free"], self["coverage"])
-        return best and best.value
+        return best.value if best else None
 
 
 def tightest_proved(*bounds: Bound) -> Bound | None:

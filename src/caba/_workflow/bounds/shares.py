@@ -58,8 +58,8 @@ def _share(over: int, count: int, choices: int, delta: float, assumptions: tuple
         "share",
         "sampled",
         share,
-        f"With {100 * (1 - delta):.10g}% confidence, at most {upward(100 * share)}% of inputs are over budget: "
-        f"{over:,} of {count:,} were{chosen}. It says nothing of how far over.",
+        f"With {100 * (1 - delta):.10g}% confidence, at most {upward(100 * share)}% of inputs are over "
+        f"budget: {over:,} of {count:,} were{chosen}. It says nothing of how far over.",
         assumptions,
         share >= _VACUOUS_SHARE,
         {"over": over, "count": count, "steps": choices, "delta": delta},

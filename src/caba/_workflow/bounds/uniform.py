@@ -120,8 +120,8 @@ def _coverage(
     kl = worst + (slope and slope * (rho + owed))
     distance = f"({upward(rho)} {how} + {upward(owed)} for quantising)" if owed else f"{upward(rho)} ({how})"
     statement = (
-        f"Forward KL is at most {upward(kl)} nats at every input: {upward(worst)} on the anchors, plus a slope "
-        f"of {upward(slope)} times a distance to the nearest of {distance}."
+        f"Forward KL is at most {upward(kl)} nats at every input: {upward(worst)} on the anchors, plus a "
+        f"slope of {upward(slope)} times a distance to the nearest of {distance}."
     )
     facts = {"epsilon": worst, "lipschitz": slope, "rho": rho, "eta": owed}
     return Bound("coverage", "proved", kl, statement, assumptions, not kl < _VACUOUS_KL, facts)
@@ -142,8 +142,8 @@ def _anchors_needed(
         "sampled",
         count,
         f"With {100 * (1 - premises.delta):.10g}% confidence, "
-        f"{f'{count:,}' if digits < 12 else f'10^{math.ceil(digits):,}'} random anchors leave no input further "
-        f"than {rho:.3g} from one, which adds {upward(slope * rho)} nats to their worst KL.",
+        f"{f'{count:,}' if digits < 12 else f'10^{math.ceil(digits):,}'} random anchors leave no input "
+        f"further than {rho:.3g} from one, which adds {upward(slope * rho)} nats to their worst KL.",
         (*assumptions, f"Anchors are drawn independently, and their density there is {density}."),
         count > MOST_ROWS,
         {"rho": rho, "log10": digits, "delta": premises.delta},

@@ -96,7 +96,7 @@ class _Bounder:
                 )
             require_features(anchors := self._held.anchors if self._held.members else ())
             try:
-                # Theorem 1 holds for any anchors, since their drift is measured again. A head may reorder them.
+                # Theorem 1 holds for any anchors, as their drift is measured again. A head may reorder them.
                 return self._open(old, new, subset(anchors, range(len(anchors))))  # type: ignore[type-var]
             except InputError as error:
                 raise NoCertificateError(str(error).rstrip(".")) from error
