@@ -1,6 +1,6 @@
 """Crashes, full disks and races. A program of its own, since each trial is a fork and needs no threads.
 
-Usage: python -m tests.store.crashes SCENARIO STORAGE_JSON, in an empty folder.
+It starts once, in an empty folder. Each line of its input is a job for `serve`, and gets a line of output.
 """
 
 import gc
@@ -12,17 +12,19 @@ import shutil
 import signal
 import sys
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 import fsspec
 import numpy as np
+import sqlalchemy as sa
 
 import caba
 from caba._receipts import entries, parts
 from tests.store import faults, world
 from tests.store.world import head
 
-STORAGE = json.loads(sys.argv[2])
+STORAGE = {}
 fsspec.register_implementation("bucket", world.Bucket)
 ANCHORS = world.rows("old", 20, 1)
 
@@ -168,22 +170,35 @@ def warm_up():
     for part in (*vars(entries).values(), *vars(parts).values()):
         if isinstance(part, type) and issubclass(part, parts.Part):
             part.model_rebuild()
-    if STORAGE:
-        world.sql(STORAGE["database"], "SELECT 1")
+    with suppress(ImportError):
+        sa.create_engine("postgresql+psycopg://")
     shutil.rmtree("warm")
     del store
     gc.collect()
     gc.freeze()
 
 
+SCENARIOS = {
+    "fail": lambda: life(lambda nth: faults.arm(nth, kill=False)),
+    "kill": lambda: life(lambda nth: faults.arm(nth, kill=True)),
+    "full": lambda: life(full_disk),
+    "race": lambda: race(retention_only=True),
+    "race to stage": lambda: race(retention_only=False),
+    "retrying": retrying,
+}
+
+
+def serve(scenario, storage, folder, environment):
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    STORAGE.update(storage)
+    signal.alarm(300)
+    print(json.dumps(SCENARIOS[scenario]()), flush=True)  # noqa: T201
+
+
 if __name__ == "__main__":
     warm_up()
-    scenarios = {
-        "fail": lambda: life(lambda nth: faults.arm(nth, kill=False)),
-        "kill": lambda: life(lambda nth: faults.arm(nth, kill=True)),
-        "full": lambda: life(full_disk),
-        "race": lambda: race(retention_only=True),
-        "race to stage": lambda: race(retention_only=False),
-        "retrying": retrying,
-    }
-    print(json.dumps(scenarios[sys.argv[1]]()))  # noqa: T201
+    for line in sys.stdin:
+        if status := wait(fork(lambda line=line: serve(**json.loads(line)))):
+            print(json.dumps({"failed with": status}), flush=True)  # noqa: T201
