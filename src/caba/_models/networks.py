@@ -56,6 +56,18 @@ def layers_of(model: Any) -> list[Layer]:
     return layers
 
 
+def is_softmax(model: Any) -> bool:
+    """Whether it is scikit-learn's logistic regression, with its scores as the logits of a softmax."""
+    named = type(model).__name__ in {"LogisticRegression", "LogisticRegressionCV"}
+    if not (named and type(model).__module__.startswith("sklearn.") and isinstance(model.coef_, np.ndarray)):
+        return False
+    # Before scikit-learn 1.8, these gave one sigmoid a class, or doubled a binary model's score.
+    chosen = getattr(model, "multi_class", None)
+    if len(model.coef_) == 1:
+        return chosen != "multinomial"
+    return bool(chosen != "ovr" and model.solver != "liblinear")
+
+
 def _parts(model: Any) -> Iterator[Layer | Activation]:
     module, name = type(model).__module__, type(model).__name__
     if type(model) is Head:
@@ -77,7 +89,7 @@ def _estimator_parts(model: Any, name: str) -> Iterator[Layer | Activation]:
         yield _affine(np.diag(1 / scale), -model.mean_ / scale if model.with_mean else 0)
     elif name == "MinMaxScaler" and not model.clip:
         yield _affine(np.diag(model.scale_), model.min_)
-    elif name in {"LogisticRegression", "LogisticRegressionCV"} and isinstance(model.coef_, np.ndarray):
+    elif is_softmax(model):
         yield _affine(model.coef_, model.intercept_)
     elif name == "MLPClassifier":
         for n, (weight, bias) in enumerate(zip(model.coefs_, model.intercepts_, strict=True)):

@@ -10,6 +10,7 @@ from sklearn.utils import _safe_indexing
 
 from caba._models.estimators.feeding import presented
 from caba._models.estimators.kind import log_probabilities
+from caba._models.networks import is_softmax
 from caba._models.rows.kind import Line
 
 _COEFFICIENTS = ("coef_", "intercept_", "coefs_", "intercepts_")
@@ -49,7 +50,9 @@ def line(current: Any, candidate: Any) -> Line | None:
         )
         return log_probabilities(split(model)[1].predict_proba(chosen))
 
-    return Line(at, lambda inputs: features_of(current, inputs), tip)
+    return Line(
+        at, lambda inputs: features_of(current, inputs), tip, monotone=is_softmax(old) and is_softmax(new)
+    )
 
 
 def split(model: Any) -> tuple[list[tuple[str, Any]], Any]:

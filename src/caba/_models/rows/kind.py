@@ -29,12 +29,14 @@ class Line:
         stem: Work on the inputs that every model on the line does alike, and that is done once.
         tip: A model's logits from what `stem` returned, for some of its rows or, given None, all.
         moves: Whether any weight at a step, once rounded, differs from the current model's.
+        monotone: The logits are affine in the step, so drift cannot fall as it grows.
     """
 
     at: Callable[[float], Any]
     stem: Callable[[Any], Any] | None = None
     tip: Callable[[Any, Any, Any], Any] | None = None
     moves: Callable[[float], bool] | None = None
+    monotone: bool = False
 
 
 class RowKind(Kind):

@@ -143,7 +143,7 @@ class LinePath(RowPath):
 
     @property
     def steps(self) -> Steps:
-        return Steps()
+        return Steps(monotone=self._line.monotone)
 
     def at(self, step: float) -> Policy | None:
         if self._line.moves is None:
@@ -274,7 +274,13 @@ class MixturePath(BlendPath):
 
     @property
     def steps(self) -> Steps:
-        return Steps(phrase=self._phrase, facts=self.facts, caveat=self._caveat, advice=self.advice)
+        return Steps(
+            mixture=self._parts <= self.settings.max_parts,  # Nothing is proved of a distilled one.
+            phrase=self._phrase,
+            facts=self.facts,
+            caveat=self._caveat,
+            advice=self.advice,
+        )
 
     def blend(self, step: float) -> Mixture:
         return Mixture(*self._fields(), (1 - step, step))  # type: ignore[call-arg]

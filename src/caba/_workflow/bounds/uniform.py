@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from caba._anchors.limits import MOST_ROWS
+from caba._errors import InputError
 from caba._receipts.statement import GateRecord
 from caba._retention import lipschitz
 from caba._retention.domain import Domain, covering_radius, log_anchors_needed, observed_gap
@@ -23,16 +24,24 @@ SAME_WORLD = (
 
 
 def uniform_bounds(pair: Pair, premises: Premises, budget: float) -> tuple[Bound, Bound, Bound]:
-    """The anchor-free bound, Theorem 1 with Corollary 1, and Theorem 2."""
+    """The anchor-free bound, Theorem 1 with Corollary 1, and Theorem 2.
+
+    Raises:
+        InputError: An anchor lies outside the declared domain.
+    """
     declared, eta = premises.domain(pair.width), getattr(pair.anchors, "eta", None) or 0.0
     centre = declared.centre if declared else np.zeros(pair.width)
     reach, outside = 0.0, 0
     for rows in pair.rows():
         reach = max(reach, float(np.linalg.norm(rows - centre, axis=1).max()))
         outside += declared.outside(rows, slack=eta) if declared else 0
+    if outside:
+        fix = "Widen it" if premises.radius is None else f"They reach {upward(reach)} from the origin"
+        raise InputError(
+            f"{outside:,} of the anchors lie outside the declared domain, which must hold every input. {fix}."
+        )
     domain = declared or Domain(centre, reach)
-    denied = f" That is false of {outside:,} of the anchors." * bool(outside)
-    assumptions = (premises.where + denied,) if declared else ()
+    assumptions = (premises.where,) if declared else ()
     # The slope must hold on the way from any input to its anchor.
     slope = lipschitz.kl_lipschitz(pair.old, pair.new, centre, max(reach, domain.radius))
     worst = pair.worst_kl(reach + float(np.linalg.norm(centre)))

@@ -186,4 +186,6 @@ class _Bounder:
         )
         if not fresh:
             return shares.not_estimated("its anchors had been used before, or were curated")
+        if any(each.over for each in proposal.gate.budgets if each.reference is None):
+            return shares.not_estimated("a store holds an input once, so one over budget may stand for many")
         return shares.share_from_anchors(proposal.gate, fresh, self.premises.delta)
