@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -100,7 +101,8 @@ FAULTS = {
     "temperature": (lambda h: h.gate.extend(["--temperature", "0"]), "temperature"),
     "key": (lambda h: h.gate.extend(["--key", h.anchors]), "not a PEM key"),
     "usage": (lambda h: h.gate.extend(["--grid", "fine"]), "--grid"),
-    "unknown kind": (lambda h: h.gate.__setitem__(2, h.anchors), "not a kind of model"),
+    "unknown kind": (lambda h: h.gate.__setitem__(2, Path(__file__)), "not a kind of model"),
+    "two kinds": (lambda h: h.gate.__setitem__(2, h.anchors), "two models of one kind"),
 }
 
 

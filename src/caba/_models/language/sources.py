@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
+import huggingface_hub.utils
 import peft
 from huggingface_hub.errors import HFValidationError
 
@@ -114,6 +114,13 @@ def locate_named(
     )
 
 
+class _LateBar(huggingface_hub.utils.tqdm):  # type: ignore[misc]
+    """Shows a download, but not the moment that it takes to find a model in the cache."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options, delay=3)
+
+
 def find_folder(
     name: str | os.PathLike[str], *, revision: str | None = None, offline: bool = False, weights: bool = True
 ) -> Path:
@@ -134,6 +141,7 @@ def find_folder(
             allow_patterns=_MODEL_FILES,
             ignore_patterns=_OTHER_FILES if weights else [*_OTHER_FILES, "*.safetensors"],
             local_files_only=offline,
+            tqdm_class=_LateBar,
         )
     except HFValidationError as error:
         raise InputError(f"{name}: no such folder, and not a hub name. Check the path.") from error
