@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from caba._workflow.gymnasium_run import GymnasiumRun as GymnasiumRun
     from caba._workflow.live import LiveTest as LiveTest
     from caba._workflow.plan import plan as plan
+    from caba._workflow.repair import repair as repair
     from caba._workflow.store.api import Store as Store
     from caba._workflow.verify import verify as verify
 
@@ -53,6 +54,7 @@ _HOMES = {
     "load": "_models.kinds",
     "overlap": "_anchors.overlap",
     "plan": "_workflow.plan",
+    "repair": "_workflow.repair",
     "split": "_anchors.splitting",
     "verify": "_workflow.verify",
 }

@@ -1,5 +1,6 @@
 """Anchors that are rows of features."""
 
+import copy
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
@@ -109,6 +110,18 @@ class FeatureAnchors:
     @cached_property
     def tasks(self) -> list[str | None]:
         return self._texts(self._tasks)
+
+    def with_labels(self, labels: Column) -> "FeatureAnchors":
+        """The same rows with these labels.
+
+        Raises:
+            InputError: There is not one for each row.
+        """
+        if (count := np.size(labels)) != len(self):
+            raise InputError(f"There are {count:,} labels for {len(self):,} rows. Give one a row.")
+        labelled = copy.copy(self)
+        labelled._labels, labelled.__dict__["labels"] = labels, self._texts(labels)
+        return labelled
 
     def _texts(self, values: Column | None) -> list[str | None]:
         # One-hot labels and the like are not one value a row, and are no reason to refuse anchors.

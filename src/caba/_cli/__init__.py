@@ -16,6 +16,7 @@ from caba._errors import CabaError
 _SECTIONS = {
     "Start here": ["demo"],
     "Retention: how far an update drifts": ["drift", "gate", "bounds", "verify"],
+    "Repair: keep the skill, lose the drift": ["repair"],
     "Utility: whether it is better, and no worse elsewhere": ["compare", "plan"],
     "A store: say what is protected": ["init", "anchors", "tasks"],
     "A store: decide an update with both keys": ["propose", "admit", "withdraw", "export"],

@@ -1,6 +1,6 @@
 """The arguments that `drift` and `gate` share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +53,8 @@ _CONTRACT = [
 ]
 
 
-def _settings(*, gating: bool) -> list[Callable[..., Any]]:
+def setting_options(*, gating: bool, among: Collection[str] | None = None) -> list[Callable[..., Any]]:
+    """The flags of `Settings`: all, or those named."""
     return [
         click.option(
             f"--{own.name.replace('_', '-')}",
@@ -64,13 +65,13 @@ def _settings(*, gating: bool) -> list[Callable[..., Any]]:
             help=how.help,
         )
         for own, how in options()
-        if gating or not how.gate_only
+        if (gating or not how.gate_only) and (among is None or own.name in among)
     ]
 
 
 def model_options(command: Callable[..., None]) -> Callable[..., None]:
     """The settings that some kinds of model need to be run."""
-    for option in reversed(_settings(gating=False)):
+    for option in reversed(setting_options(gating=False)):
         command = option(command)
     return command
 
@@ -81,7 +82,7 @@ def with_models_and(
     """The shared arguments, with a command's own options where help should list them."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        for option in reversed([*_INPUTS, *own, *_CONTRACT, *_settings(gating=gating), json_option]):
+        for option in reversed([*_INPUTS, *own, *_CONTRACT, *setting_options(gating=gating), json_option]):
             command = option(command)
         return command
 

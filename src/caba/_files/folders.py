@@ -9,6 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from caba._errors import InputError
+
+NEW_FOLDER = "Choose a new or empty folder for --out."
+
 
 class Scratch:
     """A temporary folder that lasts as long as this object."""
@@ -47,6 +51,41 @@ def replacing(target: Path) -> Iterator[Path]:
                 old.rename(target)
             raise
         sync(target.parent)
+
+
+@contextmanager
+def written(out: Path) -> Iterator[Path]:
+    """`replacing`, for a model's folder that the user named.
+
+    Raises:
+        InputError: It cannot be written.
+    """
+    from safetensors import SafetensorError
+
+    try:
+        with replacing(out) as folder:
+            yield folder
+    except (OSError, SafetensorError) as error:
+        raise InputError(
+            f"{out}: cannot be written ({error}). Check its permissions and the free space."
+        ) from error
+
+
+def entries_to_replace(out: Path) -> list[str]:
+    """The names that writing a folder here would delete.
+
+    Raises:
+        InputError: No folder can take its place.
+    """
+    if not out.is_dir():
+        if (blocker := next(path for path in (out, *out.resolve().parents) if path.exists())).is_file():
+            raise InputError(f"{blocker}: this is a file, and caba writes a folder. {NEW_FOLDER}")
+        return []
+    if out.samefile(Path.cwd()) or out.resolve().is_mount():
+        raise InputError(
+            f"{out}: the working folder or a mount point cannot be replaced whole. Name a folder in it."
+        )
+    return sorted(path.name for path in out.iterdir())
 
 
 def sync(path: Path) -> None:

@@ -19,6 +19,7 @@ REGISTERED: dict[str, Kind] = {}
 _BUILT_IN = (
     "caba._models.policies.kind:Agents",
     "caba._models.modules.kind:Modules",
+    "caba._models.prompts.kind:Prompts",
     "caba._models.precomputed.kind:Precomputed",
     "caba._models.linear.kind:Heads",
     "caba._models.estimators.kind:Estimators",
@@ -74,20 +75,13 @@ def kind_of(model: Any) -> Kind:
     )
 
 
-def open_update(
-    current: Any, candidate: Any, anchors: Any, settings: Settings, *, allow_empty: bool
-) -> Update:
-    """Load two models of one kind, and their anchors.
+def common_kind(current: Any, candidate: Any, known: Kind | None = None) -> Kind:
+    """The candidate's kind, which may be `known` already.
 
     Raises:
-        InputError: A model or the anchors cannot be used, or there are no anchors.
+        InputError: It cannot update the current model.
     """
-    serving, offered = kind_of(current), None
-    if is_list(candidate):
-        from caba._models import lists
-
-        offered = lists.listed(candidate, settings)
-    kind = offered.kind if offered else kind_of(candidate)
+    serving, kind = kind_of(current), known or kind_of(candidate)
     if not kind.follows(serving):
         missing = [str(m) for m in (current, candidate) if _is_path(m) and not Path(m).exists()]
         cause = (
@@ -96,6 +90,23 @@ def open_update(
             else f"The current model is of the kind {serving.name!r}, the candidate {kind.name!r}."
         )
         raise InputError(f"{cause} Give two models of one kind.")
+    return kind
+
+
+def open_update(
+    current: Any, candidate: Any, anchors: Any, settings: Settings, *, allow_empty: bool
+) -> Update:
+    """Load two models of one kind, and their anchors.
+
+    Raises:
+        InputError: A model or the anchors cannot be used, or there are no anchors.
+    """
+    offered = None
+    if is_list(candidate):
+        from caba._models import lists
+
+        offered = lists.listed(candidate, settings)
+    kind = common_kind(current, candidate, offered.kind if offered else None)
     if settings.audit not in (None, *kind.audits):
         other = f", or give {kind.audits[0]!r}" if kind.audits else ""
         raise InputError(

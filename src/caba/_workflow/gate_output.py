@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from caba._errors import CabaError, InputError, some
-from caba._files.folders import replacing
+from caba._files.folders import NEW_FOLDER, entries_to_replace, written
 from caba._files.manifest import RECEIPT_NAME, files_beside_receipt, manifest
 from caba._models.update import Provenance, Update
 from caba._receipts.checks import file_faults, open_receipt
@@ -19,8 +19,6 @@ from caba._receipts.statement import statement_bytes
 from caba._workflow.gate_receipt import gate_record
 from caba._workflow.retention import Decision, Terms
 
-_FIX = "Choose a new or empty folder for --out."
-
 
 def require_replaceable(out: Path, origin: Provenance | None) -> None:
     """Check the folder; `origin` is None before the models are loaded.
@@ -28,32 +26,26 @@ def require_replaceable(out: Path, origin: Provenance | None) -> None:
     Raises:
         InputError: Writing there would lose something.
     """
-    if not out.is_dir():
-        if (blocker := next(path for path in (out, *out.resolve().parents) if path.exists())).is_file():
-            raise InputError(f"{blocker}: this is a file, and the gate writes a folder. {_FIX}")
-        return
-    if out.samefile(Path.cwd()) or out.resolve().is_mount():
-        raise InputError(
-            f"{out}: the working folder or a mount point cannot be replaced whole. Name a folder in it."
-        )
-    entries = sorted(path.name for path in out.iterdir())
+    entries = entries_to_replace(out)
     if not entries:
         return
     try:
         record = open_receipt((out / RECEIPT_NAME).read_bytes()).record
     except (OSError, CabaError) as error:
         raise InputError(
-            f"{out}: it holds {some(entries)}, and no whole receipt of a gate. {_FIX}"
+            f"{out}: it holds {some(entries)}, and no whole receipt of a gate. {NEW_FOLDER}"
         ) from error
     if faults := file_faults(record, manifest(out, files_beside_receipt(out))):
-        raise InputError(f"{out}: it has changed since a gate wrote it ({'; '.join(faults)}). {_FIX}")
+        raise InputError(f"{out}: it has changed since a gate wrote it ({'; '.join(faults)}). {NEW_FOLDER}")
     models = record.models
     if (
         origin
         and models.shipped
         and (models.current.files, models.candidate.files) != (origin.current.files, origin.candidate.files)
     ):
-        raise InputError(f"{out}: it holds the model that an earlier gate shipped from other inputs. {_FIX}")
+        raise InputError(
+            f"{out}: it holds the model that an earlier gate shipped from other inputs. {NEW_FOLDER}"
+        )
 
 
 def write_output(
@@ -64,20 +56,13 @@ def write_output(
     Raises:
         InputError: The folder holds something else, or cannot be written.
     """
-    from safetensors import SafetensorError
-
-    try:
-        with replacing(out) as folder:
-            if decision.policy:
-                decision.policy.save(folder)
-            record = gate_record(
-                decision, update, terms, folder=folder, created=created, signer=key.public if key else None
-            )
-            statement = statement_bytes(record)
-            (folder / RECEIPT_NAME).write_bytes(key.envelope(statement) if key else statement)
-            require_replaceable(out, update.provenance())
-    except (OSError, SafetensorError) as error:
-        raise InputError(
-            f"{out}: cannot be written ({error}). Check its permissions and the free space."
-        ) from error
+    with written(out) as folder:
+        if decision.policy:
+            decision.policy.save(folder)
+        record = gate_record(
+            decision, update, terms, folder=folder, created=created, signer=key.public if key else None
+        )
+        statement = statement_bytes(record)
+        (folder / RECEIPT_NAME).write_bytes(key.envelope(statement) if key else statement)
+        require_replaceable(out, update.provenance())
     return dict(json.loads(statement))

@@ -109,14 +109,14 @@ def open_heads(old: HeadFile, new: HeadFile, anchors: FeatureAnchors) -> Update:
     Raises:
         InputError: The heads differ in shape, classes or features, or do not fit the anchors.
     """
-    heads = (old.head, _aligned(new, old))
+    heads = (old.head, aligned(new, old))
     check_anchors(anchors, heads)
     rows = _Rows(anchors, old.head if old.head.classes else heads[1])
     path = _HeadPath(*heads, rows, new.suffix)
 
     def reference(model: Any, _anchors: Indices, _progress: Progress) -> Comparator:
         file = HeadFile.read(model, "reference")
-        head = _aligned(file, replace(old, head=path.current.model()))
+        head = aligned(file, replace(old, head=path.current.model()))
         return Comparator(
             _HeadPolicy(head.weight, head.bias, path), file.identity(), _rounding([*heads, head], anchors)
         )
@@ -147,7 +147,7 @@ def _rounding(heads: Sequence[Head], anchors: FeatureAnchors) -> AffineRounding:
     return AffineRounding(sum(heads[0].weight.shape), 2 * reach)
 
 
-def _aligned(new: HeadFile, old: HeadFile) -> Head:
+def aligned(new: HeadFile, old: HeadFile) -> Head:
     """The candidate with its classes in the current head's order."""
     head, wanted = new.head, old.head
     if head.weight.shape != wanted.weight.shape:

@@ -1,0 +1,1 @@
+"""Repair of causal language models. It needs torch."""
