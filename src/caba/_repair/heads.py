@@ -30,7 +30,7 @@ from caba._retention.scores import Indices
 
 _ROOM = 0.9
 _LIGHTEST, _HEAVIEST, _ROUNDS, _ITERATIONS = 0.01, 300.0, 6, 30
-_QUADRATIC, _RIDGE = 0.1, 0.5
+_QUADRATIC, _RIDGE = 0.1, 0.1
 _MOST_HELD_OUT, _MOST_VALUES, _WIDEST_WHITENED = 2000, 1 << 25, 4096
 # A class that only the candidate allows starts this many nats below its bias there.
 _NEW_CLASS_HANDICAP = 10

@@ -7,7 +7,8 @@ import transformers
 
 from caba._anchors.texts import TextAnchors
 from caba._errors import InputError
-from caba._models.language.encoding import Encoded, encode
+from caba._models.language.encoding import Encoded
+from caba._models.language.engine import Engine
 from caba._models.language.sources import Source, blaming, find_folder
 from caba._models.update import Settings
 
@@ -19,6 +20,13 @@ _FIX = "Save the tokenizer beside the model, or name it with --tokenizer."
 def has_tokenizer(source: Source) -> bool:
     """Whether the folder brings its own."""
     return any((source.folder / name).is_file() for name in _FILES)
+
+
+def ships_tokenizer(current: Source, candidate: Source) -> bool:
+    """Whether what ships needs its own: an adapter's can be left to its base."""
+    return any(source.is_adapter and has_tokenizer(source) for source in (current, candidate)) or (
+        not candidate.is_adapter
+    )
 
 
 def own_tokenizer(source: Source) -> Any:
@@ -40,7 +48,12 @@ def serving_tokenizer(model: Source, base: Source | None, settings: Settings) ->
 
 
 def encode_for_both(
-    anchors: TextAnchors, current: Source, candidate: Source, base: Source | None, settings: Settings
+    anchors: TextAnchors,
+    engine: Engine,
+    current: Source,
+    candidate: Source,
+    base: Source | None,
+    settings: Settings,
 ) -> tuple[Any, list[Encoded]]:
     """The serving tokenizer, and the anchors as it encodes them.
 
@@ -52,7 +65,7 @@ def encode_for_both(
         source for source in (candidate, *[own] * (settings.tokenizer is not None)) if has_tokenizer(source)
     ]
     tokenizer, template = serving_tokenizer(current, base, settings), read_template(settings)
-    encoded = [encode(anchor, tokenizer, template) for anchor in anchors.items]
+    encoded = [engine.encode(anchor, tokenizer, template) for anchor in anchors.items]
     for source in others:
         other = load_tokenizer(source)
         if other.get_vocab() != tokenizer.get_vocab():
@@ -65,7 +78,7 @@ def encode_for_both(
             continue
         other.chat_template = other.chat_template or tokenizer.chat_template
         for anchor, expected in zip(anchors.items, encoded, strict=True):
-            if encode(anchor, other, template).key() != expected.key():
+            if engine.encode(anchor, other, template).key() != expected.key():
                 raise InputError(
                     f"{source.name}: its tokenizer or chat template encodes anchor {anchor.id!r} "
                     f"differently. {_READ_ALIKE} If your server sets the template, give --chat-template."

@@ -18,7 +18,7 @@ from caba._models.language.policy import LanguagePolicy, Reader
 from caba._models.language.reading import LIBRARIES, Keeper, choose_shortcuts, load_alone, row_length
 from caba._models.language.replies import with_replies
 from caba._models.language.sources import Source, locate_one, locate_pair
-from caba._models.language.tokenizers import encode_for_both, has_tokenizer
+from caba._models.language.tokenizers import encode_for_both, ships_tokenizer
 from caba._models.language.tokens import TokenLayout, tokens_digest
 from caba._models.update import Comparator, Provenance, Settings, Update
 from caba._progress import Progress
@@ -128,7 +128,7 @@ def open_language_models(current: Any, candidate: Any, anchors: TextAnchors, set
         weights = path_between(old, new, settings)
         engine, base, start = weights.engine, weights.base, old.identity()
         foundation = base.identity() if base else None
-        tokenizer, encoded = encode_for_both(anchors, old, new, base, settings)
+        tokenizer, encoded = encode_for_both(anchors, engine, old, new, base, settings)
         row = row_length(engine, encoded, anchors.items)
         keeper = Keeper.open(settings, foundation or start, engine.device)
         engine.wear(weights.current)
@@ -145,8 +145,7 @@ def open_language_models(current: Any, candidate: Any, anchors: TextAnchors, set
         tokens_digest(passages),
         authors,
     )
-    ships_tokenizer = base is None or has_tokenizer(new) or (old.is_adapter and has_tokenizer(old))
     layout = TokenLayout(passages, tokenizer, row)
-    path = _LanguagePath(weights, layout, origin, settings, keeper, ships_tokenizer, old.is_adapter)
+    path = _LanguagePath(weights, layout, origin, settings, keeper, ships_tokenizer(old, new), old.is_adapter)
     labels = partial(layout.labels, unanswered={n for n, own in enumerate(encoded) if own.open_prompt})
     return Update(path, anchors, layout, path, lambda: origin, path.reference, labels=labels)
