@@ -200,7 +200,7 @@ FAULTS = {
     "an unknown architecture": (lambda f: edit_config(f, model_type="novel"), "novel"),
     "a classifier": (
         lambda f: edit_config(f, architectures=["LlamaForSequenceClassification"]),
-        "not a causal",
+        "two models of one kind",
     ),
     "quantised": (lambda f: edit_config(f, quantization_config={"quant_method": "gptq"}), "gptq"),
     "a cut file": (

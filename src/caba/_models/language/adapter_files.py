@@ -62,7 +62,7 @@ def read_adapter(source: Source, base: Source, base_type: torch.dtype) -> Adapte
     ]
     if config.get("init_lora_weights", True) not in _HARMLESS_STARTS:
         refused.append(f"init_lora_weights={config['init_lora_weights']}")
-    if config.get("task_type") not in {None, "CAUSAL_LM"}:
+    if config.get("task_type") not in {None, "CAUSAL_LM", "SEQ_2_SEQ_LM"}:
         refused.append(f"task_type={config['task_type']}")
     if config.get("peft_type") != "LORA":
         refused = [f"peft_type={config.get('peft_type')}"]
@@ -70,7 +70,7 @@ def read_adapter(source: Source, base: Source, base_type: torch.dtype) -> Adapte
         raise InputError(
             f"{source.name}: caba cannot scale an adapter with {some(refused, 6)} exactly. It handles "
             "LoRA, rsLoRA "
-            "and DoRA on causal models. Merge the adapter into its base, and gate the full checkpoint."
+            "and DoRA on language models. Merge the adapter into its base, and gate the full checkpoint."
         )
     with blaming(f"{source.name}/{ADAPTER_WEIGHTS}", "Save or copy the adapter again."):
         # Not mapped: a trainer may still be writing checkpoints to this file.

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from caba._errors import InputError, some
 from caba._models.language.adapter_files import Adapter, common_base, declared_base, read_adapter
-from caba._models.language.engine import Engine, Weights
+from caba._models.language.engine import Weights
 from caba._models.language.loading import (
     load_in_float32,
     require_finite,
@@ -24,6 +24,7 @@ from caba._models.language.loading import (
 )
 from caba._models.language.low_rank import LowRank, blend, is_transposed, stored_tensors, trainable
 from caba._models.language.mount import Change, Mount
+from caba._models.language.paired import engine_for
 from caba._models.language.sources import Source
 
 
@@ -45,7 +46,7 @@ class AdapterPath:
         self._new = read_adapter(candidate, self.base, self._base_type)
         model = load_in_float32(self.base)
         require_finite(model.state_dict(), self.base)
-        self.engine = Engine(model.to(device))
+        self.engine = engine_for(model.to(device))
         self.mount = Mount(model)
         with self.engine.arithmetic():
             self._whole, start = self.mount.change(self._new), self.mount.change(old)

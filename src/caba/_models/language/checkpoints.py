@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
 from caba._errors import InputError, some
-from caba._models.language.engine import Engine, Weights
+from caba._models.language.engine import Weights
 from caba._models.language.loading import (
     config_differences,
     load_config,
@@ -21,6 +21,7 @@ from caba._models.language.loading import (
     storage_type,
 )
 from caba._models.language.low_rank import LowRank
+from caba._models.language.paired import engine_for
 from caba._models.language.products import tune
 from caba._models.language.sources import Source
 
@@ -48,7 +49,7 @@ class CheckpointPath:
         model = load_in_float32(current).to(device)
         self._untie(model)
         tune(model.modules())
-        self.engine = Engine(model)
+        self.engine = engine_for(model)
         self._slots: dict[str, Tensor] = model.state_dict(keep_vars=True)
         # Tied weights go by the first of their names.
         first: dict[int, str] = {}

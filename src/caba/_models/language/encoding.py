@@ -44,7 +44,7 @@ def encode(anchor: TextAnchor, tokenizer: Any, template: str | None) -> Encoded:
         InputError: It has nothing to score, or the chat template is missing, fails or drops part of it.
     """
     if anchor.messages:
-        return _Conversation(anchor, tokenizer, template).encode()
+        return Conversation(anchor, tokenizer, template).encode()
     prompt = _plain(anchor.prompt, tokenizer) if anchor.prompt else []
     if anchor.completion:
         return Encoded(_with_reply([], prompt, _plain(anchor.prompt + anchor.completion, tokenizer), anchor))
@@ -75,18 +75,24 @@ def _with_reply(
 
 
 @dataclass(frozen=True)
-class _Conversation:
+class Conversation:
+    """An anchor's messages under a chat template."""
+
     anchor: TextAnchor
     tokenizer: Any
     template: str | None
 
-    def encode(self) -> Encoded:
+    def check(self) -> None:
+        """Refuse a template that is missing, or that drops part of the anchor."""
         if not (self.template or self.tokenizer.chat_template):
             raise InputError(
                 f"{self.anchor.place}: the model has no chat template for 'messages'. {_TEMPLATE_FIX}"
             )
-        messages = self.anchor.messages
         self._require_nothing_dropped()
+
+    def encode(self) -> Encoded:
+        self.check()
+        messages = self.anchor.messages
         passages: list[Passage] = []
         for turn, message in enumerate(messages):
             if message["role"] == "assistant":
@@ -100,11 +106,11 @@ class _Conversation:
         # The template writes the start token itself, where the model wants one.
         return list(
             self.tokenizer.encode(
-                self._render(messages, self.anchor.tools, reply=reply), add_special_tokens=False
+                self.render(messages, self.anchor.tools, reply=reply), add_special_tokens=False
             )
         )
 
-    def _render(
+    def render(
         self, messages: list[dict[str, Any]], tools: list[dict[str, Any]], *, reply: bool = False
     ) -> str:
         with blaming(
@@ -126,7 +132,7 @@ class _Conversation:
         dropped = []
         marked_tools = [_renamed(tool, f"caba{n}tool") for n, tool in enumerate(tools)]
         if tools and not _shows(
-            self._render(messages, marked_tools), [f"caba{n}tool" for n in range(len(tools))]
+            self.render(messages, marked_tools), [f"caba{n}tool" for n in range(len(tools))]
         ):
             dropped.append("tools")
         for turn, message in enumerate(messages):
@@ -141,7 +147,7 @@ class _Conversation:
                 marked = {**message, "content": message["content"] + marks[0]}
             else:
                 continue
-            if not _shows(self._render([*messages[:turn], marked], tools), marks):
+            if not _shows(self.render([*messages[:turn], marked], tools), marks):
                 dropped.append(part)
         if dropped:
             raise InputError(

@@ -14,6 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from caba._anchors.texts import TextAnchor
+from caba._models.language.encoding import Encoded, encode
 from caba._models.language.packing import Row
 from caba._models.language.products import float32_arithmetic
 from caba._models.language.readout import find_tail, frozen_head, head_inputs
@@ -25,6 +27,7 @@ from caba._retention.divergence import forward_kl
 NOISE_FLOOR = 1e-7
 _CHECKED_POSITIONS = 64
 _CHECKED_OPENING = 3
+_CONTEXT_SETTINGS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
 
 
 class Weights(Protocol):
@@ -40,7 +43,9 @@ class Weights(Protocol):
 
 
 @dataclass(frozen=True)
-class _Shortcuts:
+class Shortcuts:
+    """Those in use."""
+
     tuned: bool = False
     tail: Callable[[Tensor], Tensor] | None = None
     pack: int = 0
@@ -65,7 +70,7 @@ class Engine:
             config, "original_max_position_embeddings", 0
         )
         self.steady_length: float = original if "longrope" in str(rotation) else np.inf
-        self._shortcuts = _Shortcuts()
+        self._shortcuts = Shortcuts()
         self._wearing: Weights | None = None
 
     @property
@@ -77,6 +82,24 @@ class Engine:
     def splits(self) -> bool:
         """Whether features are hidden states, which are small, and not whole logits."""
         return self._shortcuts.tail is not None
+
+    @property
+    def context(self) -> float:
+        """The most tokens that the model reads at once."""
+        config = self.model.config.get_text_config()
+        return next((n for name in _CONTEXT_SETTINGS if (n := getattr(config, name, None) or 0) > 0), np.inf)
+
+    def encode(self, anchor: TextAnchor, tokenizer: Any, template: str | None) -> Encoded:
+        """An anchor as this network reads it."""
+        return encode(anchor, tokenizer, template)
+
+    def generation_inputs(self, prompts: Sequence[list[int]], limit: int) -> tuple[dict[str, Any], int]:
+        """The arguments of `generate` for open prompts, and the column at which its replies start."""
+        width = max(map(len, prompts))
+        padded = [[prompt[0]] * (width - len(prompt)) + prompt for prompt in prompts]
+        mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
+        inputs = {"input_ids": self._ids(padded)[0], "attention_mask": self._ids(mask)[0]}
+        return inputs | {"max_new_tokens": limit}, width
 
     def wear(self, weights: Weights | None) -> None:
         """Put a policy's weights in the network; None says that something else has changed it."""
@@ -115,7 +138,7 @@ class Engine:
             (False, 0, False),
         ):
             try:
-                self._shortcuts = _Shortcuts(
+                self._shortcuts = Shortcuts(
                     True, self._tail(tokens[0, 0]) if split else None, packing, by_sequence
                 )
                 features = self.features([filler, checked] if packing else [checked])[-1]
@@ -125,12 +148,12 @@ class Engine:
             if noise <= NOISE_FLOOR:
                 self.noise = max(NOISE_FLOOR, 10 * noise)
                 return by_sequence
-        self._shortcuts = _Shortcuts()
+        self._shortcuts = Shortcuts()
         return False
 
     def take_all_shortcuts(self, token: int, *, pack: int, noise: float) -> None:
         """Take them on the strength of an earlier check. `token` is any ordinary one."""
-        self._shortcuts, self.noise = _Shortcuts(True, self._tail(token), self._steady(pack), True), noise
+        self._shortcuts, self.noise = Shortcuts(True, self._tail(token), self._steady(pack), True), noise
 
     def confirm(self, passage: Passage, logits: Tensor) -> bool:
         """Compare a passage's first logits with the model's own; if they differ, drop every shortcut."""
@@ -140,7 +163,7 @@ class Engine:
             or disagreement(self._own_logits(passage, len(logits)), logits) <= self.noise
         ):
             return True
-        self._shortcuts = _Shortcuts()
+        self._shortcuts = Shortcuts()
         self.generation += 1
         return False
 

@@ -1,4 +1,4 @@
-"""Causal language models as a kind. This module needs no torch."""
+"""Language models as a kind. This module needs no torch."""
 
 from pathlib import Path
 from types import ModuleType
@@ -28,8 +28,9 @@ class LanguageModels(Kind):
 
     name = "language"
     description = (
-        "causal language models: a hub name, a transformers or PEFT folder, or such a model in memory"
+        "causal and encoder-decoder language models: a hub name, a transformers or PEFT folder, or a model"
     )
+    audits = ("tools",)
 
     def recognises(self, model: Any) -> bool:
         return not model.is_file() if isinstance(model, Path) else hasattr(model, "save_pretrained")
@@ -38,9 +39,12 @@ class LanguageModels(Kind):
         return read_texts(source)
 
     def open(self, current: Any, candidate: Any, anchors: TextAnchors, settings: Settings) -> Update:
-        update: Update = language_support("update").open_language_models(
-            current, candidate, anchors, settings
+        opener = (
+            language_support("tool_update").open_tool_choices
+            if settings.audit
+            else language_support("update").open_language_models
         )
+        update: Update = opener(current, candidate, anchors, settings)
         return update
 
     def files(self, model: Any, settings: Settings) -> ModelFiles:  # noqa: ARG002

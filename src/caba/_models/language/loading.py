@@ -43,7 +43,7 @@ def quietly() -> Iterator[None]:
 
 
 def load_config(source: Source) -> Any:
-    """A causal language model's configuration.
+    """A language model's configuration.
 
     Raises:
         InputError: It is of another kind, or quantised.
@@ -51,14 +51,15 @@ def load_config(source: Source) -> Any:
     with blaming(source.name, "caba loads only architectures that are part of transformers."):
         config = transformers.AutoConfig.from_pretrained(source.folder, trust_remote_code=False)
     other_task = [name for name in config.architectures or [] if name.endswith(_OTHER_TASKS)]
-    if (
-        other_task
-        or config.is_encoder_decoder
-        or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-    ):
+    causal, paired = (
+        transformers.MODEL_FOR_CAUSAL_LM_MAPPING,
+        transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
+    )
+    if other_task or type(config) not in (paired if config.is_encoder_decoder else causal):
         kind = other_task[0] if other_task else config.model_type
         raise InputError(
-            f"{source.name}: {kind} is not a causal language model, and caba gates no other yet."
+            f"{source.name}: {kind} is not a causal language model, an encoder-decoder model of text, or a "
+            "classifier of text or images. Wrap it in a torch.nn.Module that returns logits."
         )
     if quantised := getattr(config, "quantization_config", None):
         raise InputError(
@@ -74,8 +75,9 @@ def load_model(source: Source, dtype: torch.dtype | str, *, whole: bool = False)
     Raises:
         InputError: Its files are damaged, or do not match its architecture.
     """
-    load_config(source)
-    return load_as(transformers.AutoModelForCausalLM, source, dtype, whole=whole)
+    paired = load_config(source).is_encoder_decoder
+    auto = transformers.AutoModelForSeq2SeqLM if paired else transformers.AutoModelForCausalLM
+    return load_as(auto, source, dtype, whole=whole)
 
 
 def load_as(auto: Any, source: Source, dtype: torch.dtype | str, *, whole: bool) -> Any:
@@ -142,6 +144,9 @@ def same_weights(one: Source, other: Source) -> bool:
 def config_differences(current: Any, candidate: Any) -> list[str]:
     """The settings that could make two networks compute differently, each as "name (old → new)"."""
     old, new = _settings(current.to_dict()), _settings(candidate.to_dict())
+    if current.is_encoder_decoder:  # Some of T5's kin scale their outputs if their head is tied.
+        for own, config in ((old, current), (new, candidate)):
+            own["tie_word_embeddings"] = getattr(config, "tie_word_embeddings", None)
     return [f"{key} ({old.get(key)} → {new.get(key)})" for key in old | new if old.get(key) != new.get(key)]
 
 

@@ -18,12 +18,12 @@ from caba._models.language.encoding import Encoded
 from caba._models.language.engine import Engine
 from caba._models.language.loading import load_in_float32, storage_type
 from caba._models.language.mount import Mount
+from caba._models.language.paired import engine_for
 from caba._models.language.sources import Source
 from caba._models.update import Identity, Settings
 
 LIBRARIES = ("numpy", "peft", "tokenizers", "torch", "transformers")
 _ROW_ON_CPU, _ROW_ON_ACCELERATOR, _SHORTEST_ROW = 768, 8192, 64
-_CONTEXT_SETTINGS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def load_alone(source: Source, device: torch.device) -> tuple[Engine, Source | N
         InputError: It cannot be loaded.
     """
     base = declared_base(source) if source.is_adapter else None
-    engine = Engine(load_in_float32(base or source).to(device))
+    engine = engine_for(load_in_float32(base or source).to(device))
     with engine.arithmetic():
         Mount(engine.model).wear(read_adapter(source, base, storage_type(base)) if base else None)
     return engine, base
@@ -70,8 +70,7 @@ def load_alone(source: Source, device: torch.device) -> tuple[Engine, Source | N
 
 def context_length(engine: Engine) -> float:
     """The most tokens that the model reads at once."""
-    config = engine.model.config.get_text_config()
-    return next((n for name in _CONTEXT_SETTINGS if (n := getattr(config, name, None) or 0) > 0), np.inf)
+    return engine.context
 
 
 def row_length(engine: Engine, encoded: Sequence[Encoded], anchors: Sequence[TextAnchor]) -> int:

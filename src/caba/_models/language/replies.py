@@ -5,7 +5,6 @@ from collections import Counter
 from itertools import groupby
 from typing import Any
 
-import torch
 import transformers
 
 from caba._models.kept import Shelf
@@ -77,15 +76,11 @@ def write_replies(
     try:
         for batch in _batches(prompts, limits, pads=engine.packs):
             progress("Writing replies", len(replies), len(prompts))
-            width = max(len(prompts[n]) for n in batch)
-            padded = [[prompts[n][0]] * (width - len(prompts[n])) + prompts[n] for n in batch]
-            mask = [[0] * (width - len(prompts[n])) + [1] * len(prompts[n]) for n in batch]
+            inputs, width = engine.generation_inputs([prompts[n] for n in batch], limits[batch[0]])
             with engine.arithmetic():
                 outputs = model.generate(
-                    input_ids=torch.tensor(padded, device=engine.device),
-                    attention_mask=torch.tensor(mask, device=engine.device),
+                    **inputs,
                     do_sample=sample,
-                    max_new_tokens=limits[batch[0]],
                     eos_token_id=ends or None,
                     pad_token_id=ends[0] if ends else None,
                 )

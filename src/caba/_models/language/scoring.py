@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caba._anchors.texts import TextAnchor, TextAnchors
-from caba._models.language.encoding import encode
 from caba._models.language.loading import choose_device, quietly
 from caba._models.language.reading import Keeper, choose_shortcuts, context_length, load_alone, row_length
 from caba._models.language.replies import end_tokens, through_end, write_replies
@@ -32,8 +31,8 @@ def exact_matches(model: Any, examples: TextAnchors, settings: Settings) -> NDAr
         source = locate_one(model, "model")
         engine, base = load_alone(source, choose_device(settings.device))
         tokenizer, template = serving_tokenizer(source, base, settings), read_template(settings)
-        whole = [encode(example, tokenizer, template) for example in examples.items]
-        prompts = [encode(_question(e), tokenizer, template).open_prompt or [] for e in examples.items]
+        whole = [engine.encode(example, tokenizer, template) for example in examples.items]
+        prompts = [engine.encode(_question(e), tokenizer, template).open_prompt or [] for e in examples.items]
         keeper = Keeper.open(settings, (base or source).identity(), engine.device) if settings.kept else None
         choose_shortcuts(engine, tokenizer, row_length(engine, whole, examples.items), source.name, keeper)
         ends, room = end_tokens(engine, tokenizer), context_length(engine)

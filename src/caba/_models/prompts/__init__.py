@@ -1,0 +1,1 @@
+"""A language model with a system prompt and a list of tools."""
