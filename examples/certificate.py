@@ -18,7 +18,7 @@ current = caba.Head([[-3.0, -0.5], [0.0, 0.0], [3.0, 1.0]], [-0.5, 0.5, -0.5], c
 # The update vents more readily when the air is warm or damp.
 candidate = caba.Head([[-3.0, -0.5], [0.0, 0.0], [4.5, 1.5]], [-0.5, 0.5, -0.2], classes=ACTIONS)
 # Anchors need no labels, so they can be a grid over the whole domain.
-side = np.linspace(-1, 1, 401)
+side = np.linspace(-1, 1, 201)
 anchors = np.stack(np.meshgrid(side, side), axis=-1).reshape(-1, 2)
 readings = np.random.default_rng(0).uniform(-1, 1, size=(100_000, 2))
 

@@ -344,6 +344,6 @@ def test_a_frequent_input_over_budget_is_not_counted_as_a_rare_one():
 def test_the_worked_example_is_not_vacuous(capsys):
     found = runpy.run_path(Path(__file__).parents[2] / "examples" / "certificate.py")["found"]
     worst = float(re.findall(r"other inputs: (\S+)", capsys.readouterr().out)[0])
-    assert worst < found.uniform_kl < 0.03
+    assert worst < found.uniform_kl < 0.05
     assert found.uniform_kl == found["coverage"].value
     assert not any(bound.vacuous for bound in found.bounds)

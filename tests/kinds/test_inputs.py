@@ -13,7 +13,7 @@ from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import caba
 from caba._anchors.input_files import read_inputs
@@ -153,3 +153,22 @@ def test_a_batch_of_raw_inputs_is_split_and_checked_for_overlap(sort, name):
     assert not caba.overlap(parts.train, parts.anchors)
     assert len(caba.overlap(name, parts.anchors).rows) == len(parts.anchor_rows)
     assert caba.split(frame, fraction=0.3).duplicates == 20
+
+
+@pytest.mark.parametrize("output", ["default", "pandas", "polars"])
+def test_many_anchors_keep_their_order_whatever_the_pipeline_passes_on(output):
+    frame, labels = zoo.table(3000, 1)
+    frame = frame[["a", "b", "c"]]
+    scaler = StandardScaler().set_output(transform=output).fit(frame)
+    current, candidate = (
+        make_pipeline(scaler, LogisticRegression().fit(scaler.transform(frame[:n]), labels[:n]))
+        for n in (30, 300)
+    )
+    result = caba.gate(current, candidate, frame)
+    found = divergences(by_class(current, frame), by_class(result.model, frame))
+    assert (result.path, 0 < result.step < 1, result.worst_anchor) == (
+        "coefficients",
+        True,
+        str(found.argmax()),
+    )
+    assert (result.worst_kl, result.drift.mean_kl) == pytest.approx((found.max(), found.mean()))

@@ -101,9 +101,10 @@ class InputAnchors:
         cells = next(named, [None] * len(self)) if self.text is None else self.text
         return [" ".join(cell.casefold().split()) if isinstance(cell, str) else "" for cell in cells]
 
-    def inputs(self, anchors: Indices | slice) -> Any:
-        """A copy of these anchors: an array if they came as one, else a dict of arrays by column."""
-        part = {name: np.require(values[anchors], requirements="O") for name, values in self.columns.items()}
+    def inputs(self, anchors: Indices | slice, *, copy: bool = True) -> Any:
+        """These anchors: an array if they came as one, else a dict of arrays by column."""
+        own = "O" if copy else None
+        part = {name: np.require(values[anchors], requirements=own) for name, values in self.columns.items()}
         return part.get(UNNAMED, part)
 
     def take(self, anchors: Indices) -> "InputAnchors":

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _TIGHT_ENOUGH = 1.01
-_MOST_CELLS, _MOST_DIMENSIONS = 200_000, 10
+_MOST_CELLS, _MOST_DIMENSIONS = 100_000, 10
 _PROBES = 256
 
 
@@ -55,7 +55,7 @@ def covering_radius(anchors: NDArray[np.float64], domain: Domain) -> float:
         in_doubt = (distances + reach > _TIGHT_ENOUGH * found) & (from_centre - reach <= domain.radius)
         bound = min(bound, float(np.max(distances + reach, where=in_doubt, initial=_TIGHT_ENOUGH * found)))
         cells = cells[in_doubt]
-        if not 0 < len(cells) <= _MOST_CELLS // 2:
+        if not 0 < len(cells) <= _MOST_CELLS + 2 * len(anchors):
             break
         axis = int(half.argmax())
         half[axis] /= 2

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing
 
 from caba._models.estimators.feeding import presented
 from caba._models.estimators.kind import log_probabilities
@@ -17,6 +16,7 @@ _COEFFICIENTS = ("coef_", "intercept_", "coefs_", "intercepts_")
 # With another value of one of these, equal coefficients mean something else.
 _MEANING = ("classes_", "feature_names_in_", "loss", "activation", "out_activation_")
 _CACHES = {"_stop_words_id"}
+_FEW_ROWS = 256
 
 
 def line(current: Any, candidate: Any) -> Line | None:
@@ -41,18 +41,14 @@ def line(current: Any, candidate: Any) -> Line | None:
         return joined(candidate, last)
 
     def tip(model: Any, features: Any, rows: Any) -> Any:
-        chosen = (
-            features
-            if rows is None
-            else _safe_indexing(features, rows)
-            if hasattr(features, "columns")
-            else features[rows]
-        )
-        return log_probabilities(split(model)[1].predict_proba(chosen))
+        predict = split(model)[1].predict_proba
+        return log_probabilities(predict(features) if rows is None else _on_rows(predict, features, rows))
 
-    return Line(
-        at, lambda inputs: features_of(current, inputs), tip, monotone=is_softmax(old) and is_softmax(new)
-    )
+    def stem(anchors: Any) -> Any:
+        # An earlier step might write to its input. scikit-learn's last one does not.
+        return features_of(current, anchors.inputs(slice(None), copy=bool(before)))
+
+    return Line(at, stem, tip, monotone=is_softmax(old) and is_softmax(new))
 
 
 def split(model: Any) -> tuple[list[tuple[str, Any]], Any]:
@@ -74,13 +70,9 @@ def features_of(model: Any, inputs: Any) -> Any:
     features = presented(model, inputs)
     for _, step in split(model)[0]:
         features = features if step in (None, "passthrough") else step.transform(features)
-    return (
-        features.tocsr()
-        if sparse.issparse(features)
-        else features
-        if hasattr(features, "shape")
-        else np.array(features)
-    )
+    if sparse.issparse(features):
+        return features.tocsr()
+    return features if hasattr(features, "shape") else np.array(features)
 
 
 def same(one: Any, other: Any) -> bool:
@@ -104,6 +96,17 @@ def same(one: Any, other: Any) -> bool:
     if hasattr(one, "get_params") or type(one).__module__.startswith("sklearn."):
         return same(_state(one), _state(other))
     return bool(np.all(one == other)) or (isinstance(one, float) and np.isnan(one) and np.isnan(other))
+
+
+def _on_rows(predict: Any, features: Any, rows: Any) -> Any:
+    """Copying rows costs a linear model more than predicting them, so a nearly whole run is not copied."""
+    wraps = np.flatnonzero(np.diff(rows) < 0) + 1  # A search goes round the end of the anchors once.
+    if len(wraps) == 1 and len(rows) > _FEW_ROWS:
+        return np.concatenate([_on_rows(predict, features, part) for part in np.split(rows, wraps)])
+    table, first, last = getattr(features, "iloc", features), int(rows.min()), int(rows.max())
+    if last - first >= 1.1 * len(rows):
+        return predict(table[rows])
+    return predict(table[first : last + 1])[rows - first]
 
 
 def _state(part: Any) -> Any:

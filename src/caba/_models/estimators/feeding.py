@@ -96,7 +96,11 @@ def _frame(columns: Columns, first: Any) -> Any:
         if name in columns and textual != (columns[name].dtype == object):
             columns[name] = as_text(columns[name]) if textual else pandas.to_numeric(columns[name])
     frame = pandas.DataFrame(
-        {name: np.where(pandas.isna(v), np.nan, v) if v.dtype == object else v for name, v in columns.items()}
+        {
+            name: np.where(pandas.isna(v), np.nan, v) if v.dtype == object else v
+            for name, v in columns.items()
+        },
+        copy=False,
     )
     if (booster := booster_of(first)) is None:
         return frame

@@ -26,7 +26,7 @@ class Line:
     Attributes:
         at: The model at a step below 1, with its weights rounded as they would be saved. It has the
             candidate's classes in the candidate's order.
-        stem: Work on the inputs that every model on the line does alike, and that is done once.
+        stem: Work on the anchors that every model on the line does alike, and that is done once.
         tip: A model's logits from what `stem` returned, for some of its rows or, given None, all.
         moves: Whether any weight at a step, once rounded, differs from the current model's.
         monotone: The logits are affine in the step, so drift cannot fall as it grows.

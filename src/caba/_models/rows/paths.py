@@ -172,7 +172,7 @@ class LinePath(RowPath):
     @cached_property
     def _stem(self) -> Any:
         self.settings.progress("Current model", 0, len(self.anchors))
-        return self.before.guarded(self._line.stem, self.anchors.inputs(slice(None)))
+        return self.before.guarded(self._line.stem, self.anchors)
 
     @cached_property
     def _old(self) -> Logits:

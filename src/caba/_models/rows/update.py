@@ -18,7 +18,7 @@ from caba._retention.labels import class_labels, plain_label
 from caba._retention.scores import Indices
 
 _VALUES_IN_A_BATCH = 1 << 18
-_FIRST_BATCH = 1024
+_LEAST_FIRST_BATCH, _FIRST_BATCH = 128, 1024
 
 
 def open_rows(old: Source, new: Source, anchors: Any, settings: Settings) -> Update:
@@ -32,7 +32,8 @@ def open_rows(old: Source, new: Source, anchors: Any, settings: Settings) -> Upd
         read_lessons(kind, settings.distil, anchors)
     path = _choose(old, new, _readers(old, new, anchors), settings)
     most = max(1, _VALUES_IN_A_BATCH // max(1, len(path.classes)))
-    layout = RowLayout(path.classes, min(_FIRST_BATCH, kind.batch_size), most)
+    first = min(_FIRST_BATCH, kind.batch_size, max(_LEAST_FIRST_BATCH, len(anchors) // 8))
+    layout = RowLayout(path.classes, first, most)
 
     def reference(model: Any, rows: Indices, progress: Progress) -> Comparator:
         if isinstance(model, Stored) and old.path == inside(model.folder):
