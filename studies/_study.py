@@ -44,6 +44,25 @@ class Table:
     rows: Sequence[Sequence[object]]
     labels: int = 1
 
+    @classmethod
+    def of_estimates(cls, title: str, labels: Sequence[str], columns: dict, rows: Iterable) -> "Table":
+        """A table of records whose fields are estimates.
+
+        Args:
+            title: What it shows.
+            labels: The headings of the columns of names.
+            columns: For each field, its heading and its format, or None to show it with its interval.
+            rows: Each row's names and its record.
+        """
+
+        def cell(figure, form):
+            return format(figure["value"], form) if form else with_interval(figure, digits=2)
+
+        cells = [
+            [*names, *(cell(own[field], form) for field, (_, form) in columns.items())] for names, own in rows
+        ]
+        return cls(title, [*labels, *(heading for heading, _ in columns.values())], cells, len(labels))
+
     def __str__(self) -> str:
         cells = [["" if cell is None else str(cell) for cell in row] for row in (self.header, *self.rows)]
         widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
@@ -85,7 +104,7 @@ def study(name: str, *, tables: Callable[[dict], Iterable[Table]], draw: Callabl
                 raise click.UsageError(str(error)) from error
             note(f"Took {time.perf_counter() - start:.1f} s ({time.process_time() - cpu:.1f} s of CPU).")
             if as_json:
-                click.echo(json.dumps(result, indent=2, allow_nan=False, default=lambda v: v.tolist()))
+                click.echo(json.dumps(result, indent=2, allow_nan=False, default=_plain))
             else:
                 click.echo("\n\n".join(map(str, tables(result))))
             _save_figure(result, draw, figure)
@@ -132,6 +151,10 @@ def error_bars(figures: Sequence[dict], *, scale: float = 1.0) -> tuple[np.ndarr
     values = np.array([figure["value"] for figure in figures])
     ends = np.array([figure["interval"] or [figure["value"]] * 2 for figure in figures])
     return scale * values, scale * np.abs(ends.T - values)
+
+
+def _plain(value):
+    return list(value) if isinstance(value, range) else value.tolist()
 
 
 def _checked_figure(_context, _option, path: Path) -> Path:

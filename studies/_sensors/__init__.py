@@ -1,0 +1,1 @@
+"""The UCI-HAR stream of linear heads, which the har, gates and anchors studies share."""
