@@ -4,7 +4,7 @@
 
 A forward pass is the mean of the two models' own predictions for all anchors, with no caba. The gate's time
 is its result's `seconds`, the work after the models are loaded; the whole call also copies them. Each is the
-least of several runs. Every case keeps part of an update, so the search has larger steps to refute.
+least of several runs. Each case keeps part of an update, so the search has larger steps to refute.
 """
 
 import argparse
@@ -129,7 +129,7 @@ def _(count):
 
 @case("LogisticRegression")
 def _(count):
-    return retrained(LogisticRegression(), lambda n, seed: points(n, seed, width=561), count)
+    return retrained(LogisticRegression(C=0.001), lambda n, seed: points(n, seed, width=561), count)
 
 
 @case("Linear head")
