@@ -28,6 +28,21 @@ def some(names: Iterable[object], most: int = 3) -> str:
     return ", ".join(listed[:most]) + rest
 
 
+def unusable(error: OSError) -> InputError:
+    """A full disk, or a path that cannot be used, as the caller's to mend."""
+    place = f"{error.filename}: " if error.filename else ""
+    return InputError(
+        f"{place}{error.strerror or error}. Check the path, its permissions and the free space."
+    )
+
+
+def visible(text: object) -> str:
+    """Spell out the characters that a terminal would obey, or that would hide or reorder others."""
+    if (shown := str(text)).isprintable():
+        return shown
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in shown)
+
+
 def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency.
 

@@ -15,6 +15,7 @@ from caba._admission.contract import Claim, Role
 from caba._admission.evidence import Evidence, protected_tasks
 from caba._admission.power import pairs_for_power
 from caba._admission.rules import BETTING, EXACT, Rule
+from caba._display import card, comparison_rows
 
 Verdict = Literal["accept", "reject", "defer"]
 Status = Literal["pass", "fail", "open"]
@@ -233,6 +234,11 @@ class Comparison:
 
     def __repr__(self) -> str:
         return f"<Comparison: {self.verdict}. {self.reason}>"
+
+    def _repr_html_(self) -> str:
+        facts = {"Rule": self.rule, "Attempt": self.attempt, "Episodes": self.episodes}
+        rows = comparison_rows([task.to_dict(items=False) for task in self.tasks])
+        return card(self.verdict, " ".join([self.reason, *self.notes]), facts, rows)
 
 
 def levels_for(account: ErrorAccount, rule: Rule, claims: Sequence[Claim], pool: int = 1) -> Levels:

@@ -19,6 +19,7 @@ from caba._admission.power import MOST_PAIRS, chance_of_passing, fewest, informa
 from caba._admission.rules import BETTING, CLOPPER_PEARSON, FILE_RULES, GAFFKE, Rule
 from caba._admission.sample import Floats, Sample
 from caba._admission.wording import count
+from caba._display import card
 
 _RUNS = 2000
 _MOST_VALUES = 24
@@ -80,6 +81,16 @@ class Plan:
     def to_dict(self) -> dict[str, Any]:
         """The fields as JSON values."""
         return {**asdict(self), "notes": list(self.notes)}
+
+    def _repr_html_(self) -> str:
+        names = {"Rule": "rule", "Pairs each": "pairs", "Episodes": "episodes", "Mean spent": "mean_episodes"}
+        rows = [
+            {head: getattr(cost, name) for head, name in names.items()}
+            | {"Chance at budget": cost.power_at_budget and round(cost.power_at_budget, 2)}
+            for cost in self.rules.values()
+        ]
+        facts = {"Power": self.power, "Budget": self.budget, "No rule averages under": self.floor}
+        return card("plan", " ".join([self.reason, *self.notes]), facts, rows)
 
 
 def make_plan(forecasts: Sequence[Forecast], account: ErrorAccount, power: float, budget: int | None) -> Plan:

@@ -7,14 +7,15 @@ heavy.
 import atexit
 import gc as collector
 import importlib
+from difflib import get_close_matches
 
 import click
 
 from caba._cli.output import fail
-from caba._errors import CabaError
+from caba._errors import CabaError, unusable
 
 _SECTIONS = {
-    "Start here": ["demo"],
+    "Start here": ["demo", "completion"],
     "Retention: how far an update drifts": ["drift", "gate", "bounds", "verify"],
     "Repair: keep the skill, lose the drift": ["repair"],
     "Utility: whether it is better, and no worse elsewhere": ["compare", "plan"],
@@ -41,7 +42,19 @@ class _Commands(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         command: click.Command = importlib.import_module(f"caba._cli.{cmd_name}").command
+        if ctx.resilient_parsing:
+            from caba._cli.completion import offer_paths
+
+            offer_paths(command)
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        close = get_close_matches(args[0].lower(), self.list_commands(ctx), 1)
+        if close and close != args[:1] and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {close[0]!r}?")
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in _SECTIONS.items():
@@ -56,6 +69,15 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except CabaError as error:
             fail(error, as_json=as_json)
+        except MemoryError:
+            fail(
+                CabaError("There is not enough memory. Use fewer anchors, or a larger machine."),
+                as_json=as_json,
+            )
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            fail(unusable(error), as_json=as_json)
         except click.UsageError as error:
             if not as_json:
                 raise

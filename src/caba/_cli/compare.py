@@ -30,9 +30,21 @@ _COLOURS = {"pass": "green", "fail": "red", "open": "yellow"}
     help="The test. Choose it before you see the results.",
 )
 @click.option("--all", "everything", is_flag=True, help="List every comparison and every item that flipped.")
+@click.option(
+    "--report",
+    "reports",
+    multiple=True,
+    metavar="FILE",
+    help="Also write a page (.html), Markdown (.md) or JUnit XML (.xml). Repeat for more.",
+)
 @json_option
 def command(
-    baseline: str, candidates: tuple[str, ...], everything: bool, as_json: bool, **settings: Any
+    baseline: str,
+    candidates: tuple[str, ...],
+    everything: bool,
+    reports: tuple[str, ...],
+    as_json: bool,
+    **settings: Any,
 ) -> None:
     """Accept, reject or defer a candidate, from its results and the baseline's on the same items.
 
@@ -44,6 +56,11 @@ def command(
     from caba._workflow.compare import compare
 
     result = compare(baseline, *candidates, **settings)
+    for out in reports:
+        from caba._report.build import publish
+        from caba._report.story import comparison_story
+
+        publish(comparison_story(result), out)
     if as_json:
         print_json(result.to_dict())
     else:

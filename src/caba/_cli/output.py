@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from caba._errors import CabaError, VerificationError
+from caba._errors import CabaError, VerificationError, visible
 from caba._progress import Progress
 
 if TYPE_CHECKING:
@@ -23,11 +23,7 @@ EXIT_STATUS = {"accept": 0, "staged": 0, "reject": 3, "defer": 4}
 _VERDICT_COLOURS = {"accept": "green", "staged": "cyan", "reject": "red", "defer": "yellow"}
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-
-
-def printable(text: object) -> str:
-    """Spell out the characters that a terminal would obey."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+printable = visible
 
 
 def console(*, stderr: bool = False) -> "Console":

@@ -9,15 +9,16 @@ from caba._cli.output import print_json, printable
 from caba._cli.store_options import open_store, reading
 
 
-@click.command("report", short_help="Write a decision as a page, or as Markdown for a pull request.")
+@click.command("report", short_help="Write a decision as a page, as Markdown or as JUnit XML.")
 @click.argument("subject", metavar="[ENTRY | DIR]", required=False)
 @click.option(
     "--out",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="Where to write.  [default: report.html; for Markdown, standard output]",
+    help="Where to write.  [default: report.html; for the others, standard output]",
 )
 @click.option("--markdown", is_flag=True, help="Write Markdown. So does an --out that ends in .md.")
+@click.option("--junit", is_flag=True, help="Write JUnit XML. So does an --out that ends in .xml.")
 @click.option(
     "--anchor-text/--no-anchor-text",
     default=None,
@@ -31,16 +32,16 @@ def command(subject: str | None, out: Path | None, root: str | None, as_json: bo
     ENTRY is the number of an earlier decision, from caba log. DIR is the output of caba gate, which needs no
     store. Exits 0 whatever the verdict.
     """
-    if out is None and not options["markdown"]:
+    if out is None and not (options["markdown"] or options["junit"]):
         out = Path("report.html")
     if subject is None or subject.isdecimal():
         report = open_store(root).report(out, entry=None if subject is None else int(subject), **options)
     else:
-        from caba._workflow.gate_report import receipt_report
+        from caba._workflow.gate_report import gate_statement, result_report
 
-        report = receipt_report(subject, out=out, **options)
+        report = result_report(gate_statement(subject), None, out, **options)
     if as_json:
-        print_json({"report": out} if out else {"markdown": report})
+        print_json({"report": out} if out else {"junit" if options["junit"] else "markdown": report})
     elif out:
         click.echo(f"Wrote {printable(out)}")
     else:

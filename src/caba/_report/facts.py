@@ -110,4 +110,6 @@ def limits_of(story: Story) -> list[str]:
     limits = [*story.gate.limits] if story.gate else []
     if story.utility:
         limits.append(story.utility.guarantee)
+    if not (story.gate or story.history):
+        return [*limits, "A one-off comparison leaves no receipt, and this report is not signed."]
     return [*limits, "This report is not signed. caba verify checks the receipts behind it."]

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Any
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
 
 from caba._errors import InputError
 from caba._receipts import entries as form
@@ -12,6 +12,9 @@ from caba._report.history import History, history_of
 from caba._report.text import counted, nats
 from caba._retention.rules import for_tag
 from caba._store.summary import summary
+
+if TYPE_CHECKING:
+    from caba._admission.decision import Comparison
 
 Details = Mapping[str, Any]
 """A `Drift` as JSON data."""
@@ -30,6 +33,7 @@ class Story:
         since: The latest entry after it that decided or undid something.
         waived: The keys that an override passed over.
         no_utility: Why there is no utility evidence, where there is none.
+        comparators: Their names, where they are not the versions of a store.
     """
 
     verdict: str
@@ -47,6 +51,46 @@ class Story:
     no_utility: str = "Not judged"
     history: History | None = None
     warnings: list[str] = field(default_factory=list)
+    comparators: Sequence[str] = ()
+
+    def comparator(self, claim: form.ClaimRecord) -> str:
+        """What a task was compared with."""
+        return self.comparators[claim.comparator] if self.comparators else f"v{claim.comparator}"
+
+
+def comparison_story(comparison: "Comparison") -> Story:
+    """A one-off comparison's verdict."""
+    claims = [
+        form.ClaimRecord(
+            **{k: v for k, v in task.to_dict(items=False).items() if k in form.ClaimRecord.model_fields},
+            comparator=int(task.claim.against == "reference"),
+            evidence="fresh",
+        )
+        for task in comparison.tasks
+    ]
+    # It is drawn and never stored, so it has no digest of the scores.
+    drawn: dict[str, Any] = {
+        "produced_by": "user",
+        "claims": claims,
+        "failed_episodes": len(comparison.failures),
+        **{
+            name: getattr(comparison, name) for name in ("rule", "promoted", "episodes", "guarantee", "notes")
+        },
+    }
+    chosen = f"Candidate {comparison.candidate + 1}" if comparison.pool else "The candidate"
+    headlines = {
+        "accept": f"{chosen} passes the utility key",
+        "reject": "The evidence is against the update",
+        "defer": "The evidence does not decide",
+    }
+    return Story(
+        verdict=comparison.verdict,
+        headline=headlines[comparison.verdict],
+        reason=comparison.reason,
+        created=datetime.now(UTC),
+        utility=form.UtilityRecord.model_construct(**drawn),
+        comparators=("baseline", "reference"),
+    )
 
 
 def gate_story(gate: GateRecord, details: Details | None) -> Story:

@@ -4,17 +4,12 @@ import math
 import re
 from datetime import UTC, datetime
 
+from caba._errors import visible
+
 _LONGEST_NAME = 120
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$!]")
 # GitHub finds mentions, issue numbers, addresses and emoji after it has undone backslash escapes.
 _LINKING = re.compile(r"[@#](?=\S)|:(?=\S)|(?<=www)\.|(?<=GH)-", re.IGNORECASE)
-
-
-def visible(text: str) -> str:
-    """Spell out the characters that a terminal would obey, or that would hide or reorder others."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def cell(text: object, longest: int = _LONGEST_NAME) -> str:

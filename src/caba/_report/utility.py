@@ -24,7 +24,7 @@ class Interval:
 
     @property
     def name(self) -> str:
-        return " / ".join(filter(None, (self.claim.task, self.claim.metric, self.claim.slice)))
+        return claim_name(self.claim)
 
     @property
     def exact(self) -> bool:
@@ -34,6 +34,11 @@ class Interval:
         """A difference, with its sign and with places to suit the axis."""
         places = max(0, 2 - math.floor(math.log10(self.axis.high - self.axis.low))) if self.own_axis else 3
         return f"{value:+.{places}f}".replace("-", "−") if value else "0"
+
+
+def claim_name(claim: ClaimRecord) -> str:
+    """Its task, metric and slice."""
+    return " / ".join(filter(None, (claim.task, claim.metric, claim.slice)))
 
 
 def intervals_of(claims: Sequence[ClaimRecord]) -> list[Interval]:

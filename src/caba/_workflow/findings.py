@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from caba._display import Rows, card
 from caba._models.update import Update
 from caba._retention.contracts import Standing
 from caba._retention.probe import DriftProbe
@@ -79,6 +80,26 @@ class Drift:
     tag_scores: dict[str, float] = field(default_factory=dict)
     fixed: int | None = None
     broken: int | None = None
+
+    def _repr_html_(self) -> str:
+        facts = {"Worst": self.worst_kl, "Mean": self.mean_kl, **self.quantiles, "Flips": self.flips}
+        measured = f"{self.divergence} at {self.positions:,} positions in {self.anchors:,} anchors."
+        return card("drift", measured, facts | {"Fixed": self.fixed, "Broken": self.broken}, worst_rows(self))
+
+
+def worst_rows(drift: Drift | None) -> Rows:
+    """The worst anchors for a notebook. A token would give an anchor's text away, and a class does not."""
+    return [
+        {
+            "Worst anchors": anchor.id,
+            "Tag": anchor.tag,
+            "Drift": anchor.kl,
+            "Moved most": anchor.choice if anchor.context is None else None,
+            "Before": anchor.before,
+            "After": anchor.after,
+        }
+        for anchor in (drift.worst if drift else ())
+    ]
 
 
 def describe(

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from caba._display import card
 from caba._errors import InputError
 from caba._models.kinds import open_update
 from caba._models.update import Settings, Update
@@ -16,7 +17,7 @@ from caba._progress import Progress, silent
 from caba._retention.contracts import Standing
 from caba._retention.rules import Rule
 from caba._retention.steps import Fact
-from caba._workflow.findings import Drift
+from caba._workflow.findings import Drift, worst_rows
 from caba._workflow.gate_reason import reason
 from caba._workflow.retention import Decision, decide
 from caba._workflow.terms import Terms
@@ -93,6 +94,11 @@ class GateResult:
         # Otherwise `if caba.gate(...)` would ship every candidate.
         return self.verdict == "accept"
 
+    def _repr_html_(self) -> str:
+        facts = {"Step": self.step, "Entry": self.entry, "Path": self.path, "Contract": self.contract}
+        figures = {"Figure" if self.step else "Whole candidate": self.score, "Budget": self.budget}
+        return card(self.verdict, self.reason, facts | figures, worst_rows(self.drift))
+
     @cached_property
     def path(self) -> str:
         return self._evidence[1].provenance().path
@@ -117,6 +123,12 @@ class GateResult:
             InputError: The folder holds something else or cannot be written, or the key cannot be used.
         """
         self._write(Path(out), _signing_key(key))
+
+    def report(self, out: str | os.PathLike[str] | None = None, **options: Any) -> str:
+        """The decision as a page, Markdown or JUnit XML, written to `out` if given. See `caba report`."""
+        from caba._workflow.gate_report import result_report
+
+        return result_report(self.receipt, self.drift, out, **options)
 
     def _write(self, out: Path, key: Any) -> None:
         from caba._workflow.gate_output import write_output

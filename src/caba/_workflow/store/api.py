@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
-from caba._errors import InputError
+from caba._errors import InputError, unusable
 from caba._progress import Progress, silent
 from caba._store.history import History
 from caba._store.state import State
@@ -36,10 +36,7 @@ def _verb(method: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result
         try:
             return method(*arguments, **options)
         except OSError as error:
-            place = f"{error.filename}: " if error.filename else ""
-            raise InputError(
-                f"{place}{error.strerror or error}. Check the path, its permissions and the free space."
-            ) from error
+            raise unusable(error) from error
 
     return reporting
 
@@ -83,6 +80,11 @@ class Store:
 
     def __repr__(self) -> str:
         return f"Store({str(self.root)!r})"
+
+    def _repr_html_(self) -> str:
+        from caba._workflow.store.showing import status_card
+
+        return status_card(self.status())
 
     @property
     def root(self) -> Path:
@@ -282,13 +284,11 @@ class Store:
         return dict(json.loads(files.read(change.details, f"The details of entry {entry}")))
 
     @_verb
-    def report(self, out: Location | None = None, **options: Any) -> str:
-        """The history as one HTML page, or Markdown, written to `out` if given. See `caba report`."""
-        from caba._report.build import store_report
-        from caba._store.chain import walk
+    def report(self, out: Location | None = None, *, entry: int | None = None, **options: Any) -> str:
+        """A decision, by default the latest, as a page, Markdown or JUnit XML. See `caba report`."""
+        from caba._workflow.store.showing import report
 
-        rows = self._history.ledger.rows(through=self._history.head().number)
-        return store_report([link.entry for link, _, _ in walk(rows)], self.details, out=out, **options)
+        return report(self._history, self.details, entry, out, options)
 
     @_verb
     def verify(

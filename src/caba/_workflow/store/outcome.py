@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
+from caba._display import card, comparison_rows
 from caba._receipts.entries import Admission, Proposal, UtilityRecord
 from caba._receipts.statement import BudgetRecord, ContractRecord, Finding, ReferenceRecord
 from caba._workflow.store.request_document import request_document
@@ -52,6 +53,20 @@ class Outcome:
 
     def __bool__(self) -> bool:
         return self.verdict == "accept"
+
+    def _repr_html_(self) -> str:
+        from caba._workflow.findings import worst_rows
+
+        facts = {"Step": self.step, "Serving": f"v{self.version}", "Entry": self.entry}
+        budgets = [
+            {"Drift from": b.reference or "serving", "Tag": b.tag, "Figure": b.score, "Budget": b.budget}
+            for b in self.budgets
+        ]
+        claims = comparison_rows(
+            [claim.model_dump() for claim in self.utility.claims] if self.utility else []
+        )
+        text = " ".join([self.reason, *self.notes])
+        return card(self.verdict, text, facts, claims, budgets, worst_rows(self.drift))
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain values."""

@@ -1,0 +1,1 @@
+"""caba in other tools: `caba.integrations.mlflow` and `caba.integrations.transformers`."""
