@@ -8,7 +8,7 @@ import functools
 import importlib.util
 import json
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -136,6 +136,16 @@ def estimate(by_seed: Sequence[float]) -> dict:
     means = np.random.default_rng(0).choice(values, (2000, len(values))).mean(axis=1)
     interval = np.quantile(means, [0.025, 0.975]).tolist() if len(values) > 1 else None
     return {"value": float(values.mean()), "interval": interval}
+
+
+def averaged(records: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """The mean of each field."""
+    return {name: float(np.mean([record[name] for record in records])) for name in records[0]}
+
+
+def over_seeds(records: Sequence[Mapping[str, float]]) -> dict[str, dict]:
+    """One record a seed, as an estimate of each field."""
+    return {name: estimate([record[name] for record in records]) for name in records[0]}
 
 
 def with_interval(figure: dict, *, digits: int = 1, scale: float = 1.0) -> str:

@@ -19,15 +19,13 @@ from studies._sensors.stream import (
     Decision,
     Settings,
     Stream,
-    averaged,
     gated,
     kl,
     kl_penalised,
-    over_seeds,
     plain,
     summarise,
 )
-from studies._study import GREY, Table, error_bars, seeds_option, study
+from studies._study import GREY, Table, averaged, error_bars, over_seeds, seeds_option, study
 
 SELECTIONS = ("random", "coverage", "conflict")
 

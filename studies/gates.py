@@ -14,17 +14,15 @@ from studies._sensors.stream import (
     Settings,
     Stream,
     Update,
-    averaged,
     gated,
     kl_penalised,
-    over_seeds,
     plain,
     repaired,
     replay,
     summarise,
     unrestricted,
 )
-from studies._study import COLOURS, GREY, Table, seeds_option, study
+from studies._study import COLOURS, GREY, Table, averaged, over_seeds, seeds_option, study
 
 CANDIDATES = {"plain": plain, "replay": replay, "kl-penalised": kl_penalised, "repaired": repaired}
 # The three in the style of STABLE bound an average over the anchors.

@@ -10,7 +10,6 @@ from studies._sensors.data import Rows, data_option, load
 from studies._sensors.stream import (
     Settings,
     Stream,
-    averaged,
     gated,
     plain,
     repaired,
@@ -18,7 +17,7 @@ from studies._sensors.stream import (
     train,
     unrestricted,
 )
-from studies._study import BLUE, ORANGE, Table, seeds_option, study
+from studies._study import BLUE, ORANGE, Table, averaged, seeds_option, study
 
 STRICTER_BUDGET = 0.02
 

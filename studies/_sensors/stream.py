@@ -3,7 +3,7 @@
 Test rows are read only by `Update.measure` and `summarise`, after a decision.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -13,7 +13,7 @@ from scipy.special import log_softmax
 
 import caba
 from studies._sensors.data import ACTIVITIES, Rows
-from studies._study import estimate
+from studies._study import averaged
 
 
 @dataclass(frozen=True)
@@ -230,12 +230,3 @@ def summarise(decisions: Sequence[Decision], budget: float | None = None) -> dic
         "reference_drift": max(drifts),
         **averaged([each.update.measure(each.shipped, each.step, budget) for each in decisions]),
     }
-
-
-def averaged(records: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    return {name: float(np.mean([record[name] for record in records])) for name in records[0]}
-
-
-def over_seeds(records: Sequence[Mapping[str, float]]) -> dict[str, dict]:
-    """One record a seed, as an estimate of each field."""
-    return {name: estimate([record[name] for record in records]) for name in records[0]}

@@ -1,0 +1,1 @@
+"""A closed-loop control task with changing physics, admitted on live episodes."""
