@@ -149,7 +149,7 @@ def test_a_shortcut_that_fails_after_its_check_voids_the_search(base, tmp_path, 
 
     def choose_then_break(self, *arguments, **options):
         choose(self, *arguments, **options)
-        self._shortcuts = engine._Shortcuts(tuned=True, tail=lambda logits: logits / 10)
+        self._shortcuts = engine.Shortcuts(tuned=True, tail=lambda logits: logits / 10)
 
     monkeypatch.setattr(engine.Engine, "choose_shortcuts", choose_then_break)
     assert check_gate(base, save_model(jitter(load(base), 0.02), tmp_path / "new"), tmp_path / "out").step < 1

@@ -154,9 +154,10 @@ class PairedEngine(Engine):
 
     def _outputs(self, row: Any) -> Tensor:
         with self.arithmetic():
-            run = lambda: row.run(self.model)  # noqa: E731
-            outputs = head_inputs(self.model, run) if self.splits else run().logits.float()
-        return outputs.flatten(end_dim=-2)
+            if self.splits:
+                return head_inputs(self.model, lambda: row.run(self.model)).flatten(end_dim=-2)
+            logits: Tensor = row.run(self.model).logits.float()
+            return logits.flatten(end_dim=-2)
 
     def _own_logits(self, passage: Passage, count: int) -> Tensor:
         with float32_arithmetic(self.device, tuned=False):

@@ -41,8 +41,8 @@ class ToolEngine:
 
     def __init__(self, engine: Engine, turns: list[list[Turn]], anchors: Sequence[TextAnchor]) -> None:
         self.engine, self.turns = engine, turns
-        sequences = [[t.prompt + list(max(t.calls, key=len)) for t in own] for own in turns]
-        row_length(engine, [Encoded([], max(own, key=len)[:-1]) for own in sequences], anchors)
+        longest = [max(([*t.prompt, *call] for t in own for call in t.calls), key=len) for own in turns]
+        row_length(engine, [Encoded([], tokens[:-1]) for tokens in longest], anchors)
         # A call's probability is a product over its tokens, each with an error of its own.
         depth = max((len(call) for own in turns for turn in own for call in turn.calls), default=1)
         self.noise = NOISE_FLOOR * depth
@@ -51,7 +51,7 @@ class ToolEngine:
         takes = inspect.signature(engine.model.forward).parameters
         self._selects = "logits_to_keep" in takes
         self._cache_name = "cache" if "cache" in takes else "past_key_values"
-        self._cached: tuple[Weights | None, list[int], Any] | None = None
+        self._cached: tuple[Weights | None, list[int], Any] = None, [], None
         self.branches: bool | None = None
 
     def logits(self, weights: Weights | None, turn: Turn) -> Tensor:
@@ -83,7 +83,7 @@ class ToolEngine:
 
     def _as_tree(self, weights: Weights | None, turn: Turn) -> Tensor:
         prompt, branches = turn.prompt, turn.stems[1:]
-        (wearer, before, cache), self._cached = self._cached or (None, [], None), None
+        (wearer, before, cache), self._cached = self._cached, (None, [], None)
         known = shared_length(prompt[:-1], before) if wearer is weights else 0
         if known:
             cache.crop(known - cache.get_seq_length())
