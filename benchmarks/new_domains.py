@@ -38,9 +38,9 @@ def router(folder, domains):
     return model.fit(*rows(folder, "train", domains))
 
 
-def add_domain(folder, domain):
+def add_domain(folder, domain, **terms):
     current, candidate = router(folder, OLD), router(folder, (*OLD, domain))
-    result = caba.gate(current, candidate, rows(folder, "val", OLD)[0])
+    result = caba.gate(current, candidate, rows(folder, "val", OLD)[0], **terms)
 
     def accuracy(model, domains):
         texts, intents = rows(folder, "test", domains)
@@ -60,10 +60,15 @@ def add_domain(folder, domain):
 
 if __name__ == "__main__":
     data = Path(sys.argv[1])
+    print(
+        "| New domain | Step | Worst KL | Flips | New, ungated | New, gated | With 3 violations | Old, change |"
+    )
+    print("|---" * 8 + "|")
     for name in read(data, "domains"):
         if name not in OLD:
+            found, looser = add_domain(data, name), add_domain(data, name, violations=3)
             print(
-                f"{name:18}",
-                *(f"{key} {value:.3g}" for key, value in add_domain(data, name).items()),
-                sep="  ",
+                f"| {name} | {found['step']:g} | {found['worst_kl']:.3f} | {found['flips']} "
+                f"| {found['ungated']:.1%} | {found['gated']:.1%} | {looser['gated']:.1%} "
+                f"| {100 * (found['old_after'] - found['old_before']):+.1f} |"
             )

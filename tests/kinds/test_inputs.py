@@ -39,6 +39,9 @@ FORMS = {
     "european csv": lambda frame: written(
         "a.csv", lambda f: frame.to_csv(f, sep=";", decimal=",", na_rep="NA")
     ),
+    "csv with spaces": lambda frame: written(
+        "a.csv", lambda f: Path(f).write_text(frame.to_csv(index=False).replace(",", ", "))
+    ),
     "json lines": lambda frame: written("a.jsonl", polars(frame).write_ndjson),
     "parquet": lambda frame: written("a.parquet", polars(frame).write_parquet),
     "xlsx": lambda frame: written("a.xlsx", polars(frame).write_excel),
@@ -90,6 +93,16 @@ def test_a_feature_named_like_a_description_is_asked_for_and_a_dropped_column_is
     with pytest.raises(caba.InputError, match=r"give the feature as 'input\.group'"):
         caba.drift(*models, frame)
     assert same_drift(models, frame[["a", "group"]].rename(columns={"group": "input.group"}), frame)
+
+
+@pytest.mark.parametrize("sort", ["frame pipeline", "xgboost", "lightgbm"])
+def test_a_number_that_a_spreadsheet_spoilt_is_never_taken_for_a_category(sort):
+    models = zoo.pair(sort)
+    frame = models.rows(9, 3)[1].astype({"a": str})
+    frame.loc[4, "a"] = "#DIV/0!"
+    frame.to_csv("a.csv", index=False)
+    with pytest.raises(caba.InputError, match=r"#DIV/0!|categorical_feature do not match"):
+        caba.drift(models.current, models.candidate, "a.csv")
 
 
 def test_a_code_with_leading_zeros_stays_text_and_whole_numbers_stay_exact():

@@ -143,6 +143,20 @@ def test_a_graft_learns_a_new_class_where_a_mixture_cannot():
     assert graft.path_facts["threshold"] == pytest.approx(graft.model.threshold)
 
 
+def test_new_classes_are_never_padded_into_the_current_head():
+    models, (features, labels) = zoo.pair("new class in a head"), points(400, 4, classes=4)
+    old, anchors, new = models.current, ANCHORS[:60], features[labels == 3]
+
+    def padded(bias):
+        return caba.Head(np.vstack([old.weight, np.zeros(4)]), [*old.bias, bias], classes=NAMES)
+
+    assert caba.drift(old, padded(0.0), anchors).worst_kl > 0.05
+    timid, graft = (caba.gate(start, models.candidate, anchors) for start in (padded(-1e3), old))
+    assert (timid.path, graft.path) == ("weights", "graft")
+    assert (graft.model.predict(new) == "taxi").mean() > 0.8
+    assert not (timid.model.predict(new) == "taxi").any()
+
+
 def test_a_class_that_is_dropped_is_infinitely_far():
     current, candidate = (LogisticRegression().fit(*points(100, 1, classes)) for classes in (4, 3))
     assert caba.drift(current, candidate, ANCHORS).worst_kl == math.inf

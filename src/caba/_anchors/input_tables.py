@@ -58,6 +58,8 @@ def _typed(column: pl.Series, table: Table) -> pl.Series:
     if text.is_in(["true", "false"]).fill_null(value=False).all():
         return text == "true"
     if numbers.filter(present).has_nulls() or text.str.contains(_LEADING_ZERO).any():
-        return column
+        # A space before every value came with the separator. An encoder would not know " north".
+        spaced = table.separator and column.str.starts_with(" ").all()
+        return column.str.strip_prefix(" ") if spaced else column
     whole = (text if table.separator else text.str.strip_suffix(".0")).cast(pl.Int64, strict=False)
     return numbers if whole.has_nulls() else whole

@@ -94,7 +94,7 @@ def _frame(columns: Columns, first: Any) -> Any:
     columns = dict(columns)
     for name, textual in _known_types(first):
         if name in columns and textual != (columns[name].dtype == object):
-            columns[name] = as_text(columns[name]) if textual else pandas.to_numeric(columns[name])
+            columns[name] = as_text(columns[name]) if textual else _numbers(columns[name], name)
     frame = pandas.DataFrame(
         {
             name: np.where(pandas.isna(v), np.nan, v) if v.dtype == object else v
@@ -113,8 +113,20 @@ def _frame(columns: Columns, first: Any) -> Any:
     return frame.astype(dict.fromkeys(chosen, "category")) if chosen else frame
 
 
+def _numbers(values: NDArray[Any], name: str) -> NDArray[Any]:
+    try:
+        return values.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"The model takes numbers in the column {name!r} ({error}). Mend that value."
+        ) from error
+
+
 def _known_types(first: Any) -> Iterator[tuple[str, bool]]:
     """Columns, and whether the model knows each as text. To an encoder, 12 is not "12"."""
+    if is_xgboost(booster := booster_of(first)) and booster.feature_types:
+        declared = zip(booster.feature_names or (), booster.feature_types, strict=False)
+        yield from ((name, False) for name, kind in declared if kind != "c")
     for branch, names in _branches(first):
         steps = steps_of(branch)
         if steps and _reads_text(steps[0]):
