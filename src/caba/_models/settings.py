@@ -54,6 +54,7 @@ class Settings:
     Attributes:
         kept: A folder in which outputs are kept from one decision to the next.
         kept_secret: The key that authenticates them.
+        share: Of n processes, number r prepares only the anchors whose number is r modulo n.
     """
 
     max_rank: int | None = option(
@@ -63,7 +64,12 @@ class Settings:
         gate_only=True,
         contract=True,
     )
-    device: str | None = option(None, "cpu, cuda or cuda:N.  [default: cuda if there is one]", metavar="NAME")
+    device: str | None = option(
+        None,
+        "cpu, cuda or cuda:N. To spread a language model: auto, or limits as in cuda:0=20GiB,cpu=60GiB.  "
+        "[default: cuda if there is one]",
+        metavar="NAME",
+    )
     tokenizer: Any = option(
         None, "A folder or hub name, for models saved without one.", metavar="NAME", contract=True
     )
@@ -89,6 +95,7 @@ class Settings:
         metavar="NAME",
         contract=True,
     )
+    share: tuple[int, int] = (0, 1)
 
     @classmethod
     def of(cls, given: Mapping[str, Any], progress: Progress, *, gating: bool) -> "Settings":

@@ -14,7 +14,7 @@ from caba._retention.search import Probe
 
 
 class Joint:
-    """The probe of all parts. An item is one part's view of one anchor.
+    """The probe of all parts. An item is one part's view of one anchor; a part's anchors ascend.
 
     Attributes:
         part: Each item's part.
@@ -28,9 +28,10 @@ class Joint:
 
     def __call__(self, step: float, items: Indices) -> Iterator[Scores]:
         for run in np.split(items, np.flatnonzero(np.diff(self.part[items])) + 1) if len(items) else []:
-            done = 0
+            # A probe may answer in any order.
+            own = np.flatnonzero(self.part == self.part[run[0]])
             for scores in self._probes[self.part[run[0]]](step, self.anchor[run]):
-                yield replace(scores, anchors=run[done : (done := done + len(scores.anchors))])
+                yield replace(scores, anchors=own[np.searchsorted(self.anchor[own], scores.anchors)])
 
     def revisit(self, step: float, peak: Peak) -> Peak:
         own = Peak(int(self.anchor[peak.anchor]), peak.position, peak.kl)

@@ -12,7 +12,7 @@ from caba._retention.divergence import Array
 from caba._retention.outputs import Categorical, Compared, Output, Shift
 from caba._retention.rules import Rule
 from caba._retention.scores import Indices, Peak, Scores, joined
-from caba._retention.seam import Layout, Policy, Predictor
+from caba._retention.seam import Glancing, Layout, Policy, Predictor
 
 
 @dataclass(frozen=True)
@@ -101,6 +101,15 @@ class DriftProbe:
         # Unlike a loop, `map` lets go of each chunk before it asks for the next.
         chunks = list(map(columns, *self._predictions(step, batch)))
         return Scores(batch, self._layout.counts(batch), *joined(chunks))
+
+    def glance(self, step: float, anchors: Indices) -> Iterator[Scores]:
+        """Scores of only the first positions of some of the anchors, where that adds no work."""
+        meter, current, policy, done = self._meter, self._current, self._at(step), 0
+        if isinstance(current, Glancing) and isinstance(policy, Glancing):
+            for batch, counts, after in policy.glance(anchors):
+                self._progress(f"Step {step:g}, first tokens", done := done + len(batch), len(anchors))
+                sides = (map(meter.served, side) for side in (current.predict_first(batch, counts), after))
+                yield Scores(batch, counts, *joined(list(map(meter.compare, *sides))))
 
     def revisit(self, step: float, peak: Peak) -> Peak:
         self._progress(f"Step {step:g}", 0, 1)

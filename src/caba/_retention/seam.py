@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from caba._retention.divergence import Array
 from caba._retention.scores import Indices
@@ -19,6 +19,17 @@ class Predictor(Protocol):
 
     def predict_at(self, anchor: int, position: int) -> Array:
         """One scored position, as a matrix of one row, as cheaply as it can be had."""
+
+
+@runtime_checkable
+class Glancing(Protocol):
+    """A predictor that can read the start of each anchor first, and later go on from there at no cost."""
+
+    def glance(self, anchors: Indices) -> Iterator[tuple[Indices, Indices, Iterator[Array]]]:
+        """Batches of any of these anchors, how many first positions of each it read, and their rows."""
+
+    def predict_first(self, anchors: Indices, counts: Indices) -> Iterator[Array]:
+        """The rows of just so many first positions, in the chunks that `glance` would cut."""
 
 
 class Policy(Predictor, Protocol):

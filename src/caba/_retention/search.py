@@ -18,12 +18,14 @@ from caba._retention.steps import CONTINUOUS_PARTS
 
 _REFUTATIONS_REMEMBERED = 4
 
+Glance = Callable[[float, Indices], Iterator[Scores]]
+
 
 class Probe(Protocol):
     """All that the search sees of the models."""
 
     def __call__(self, step: float, anchors: Indices, /) -> Iterator[Scores]:
-        """Score the anchors at a step, in their order, one batch at a time and only when asked."""
+        """Score the anchors at a step, about in their order, one batch at a time and only when asked."""
 
     def revisit(self, step: float, peak: Peak) -> Peak:
         """Score one position again, at another step."""
@@ -47,10 +49,17 @@ class Outcome:
 
 
 class Search:
-    """A search over `count` anchors, for a step that passes every limit."""
+    """A search over `count` anchors, for a step that passes every limit.
 
-    def __init__(self, probe: Probe, limits: Sequence[Limit], count: int) -> None:
+    `glance` scores the first positions of anchors. Fine-tuning moves the start of a reply most, so most
+    steps that fail do so there. A glance can refute a step, and counts for nothing in keeping one.
+    """
+
+    def __init__(
+        self, probe: Probe, limits: Sequence[Limit], count: int, glance: Glance | None = None
+    ) -> None:
         self._probe, self._limits, self._count = probe, limits, count
+        self._glance, self._glanced = glance, 0
         self._suspects: list[int] = []
         self._resume = 0
         self._outcome = Outcome()
@@ -123,8 +132,11 @@ class Search:
     def _scan(self, step: float) -> Scores | Standing:
         self._outcome.tried.add(step)
         seen, tallies, suspects = [], list(map(Tally, self._limits)), self._suspects
-        for group in _order(suspects, self._resume, self._count):
-            for scores in self._probe(step, group):
+        others = np.delete(np.arange(self._count), suspects)
+        for group, glances in ((np.array(suspects, np.intp), False), (_from(self._resume, others), True)):
+            if glances and (witness := self._at_a_glance(step, others)):
+                return witness
+            for scores in self._probe(step, group) if len(group) else ():
                 seen.append(scores)
                 if scores.anchors[-1] not in suspects:
                     self._resume = int(scores.anchors[-1]) + 1
@@ -136,18 +148,24 @@ class Search:
                         return witness
         return _whole(seen, self._count)
 
+    def _at_a_glance(self, step: float, anchors: Indices) -> Standing | None:
+        tallies = [Tally(limit) for limit in self._limits if limit.rule.name == "worst-position"]
+        for scores in self._glance(step, _from(self._glanced, anchors)) if self._glance and tallies else ():
+            self._glanced = int(scores.anchors[-1]) + 1
+            for tally in tallies:
+                if witness := tally.refutes(scores):
+                    return witness
+        return None
+
 
 def measure(step: float, probe: Probe, count: int) -> Scores:
     """Score every anchor at one step."""
     return _whole(list(probe(step, np.arange(count))), count)
 
 
-def _order(suspects: list[int], resume: int, count: int) -> Iterator[Indices]:
-    if suspects:
-        yield np.array(suspects)
-    # Carry on where the last scan stopped: the anchors before that point passed a larger step.
-    others = np.delete(np.arange(count), suspects)
-    yield np.roll(others, -np.searchsorted(others, resume))
+def _from(resume: int, anchors: Indices) -> Indices:
+    """Carry on where the last scan stopped: the anchors before that point passed a larger step."""
+    return np.roll(anchors, -np.searchsorted(anchors, resume))
 
 
 def _whole(seen: list[Scores], count: int) -> Scores:

@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from caba._models.kinds import open_update
 from caba._models.update import Settings, Update
 from caba._progress import Progress, silent
 from caba._retention.contracts import Limit, standings
-from caba._retention.probe import DriftProbe
 from caba._retention.rules import Rule
 from caba._retention.scores import Scores
 from caba._retention.search import measure
 from caba._workflow.findings import Drift, describe
+from caba._workflow.shards import open_shared, probe_for
 from caba._workflow.terms import Judge, Terms
 
 _MOST_TAGS = 100
@@ -49,15 +48,13 @@ def drift(
     """
     terms = Terms(temperature=temperature, rule=Rule.of(contract, divergence, violations, quantile))
     settings = Settings.of(options, progress, gating=False)
-    update = open_update(current, candidate, anchors, settings, allow_empty=False)
-    start, path, judge, found = time.perf_counter(), update.path, Judge(terms, update), None
+    update = open_shared(current, candidate, anchors, settings, allow_empty=False)
+    start, judge, found = time.perf_counter(), Judge(terms, update), None
     while found is None:
         update.arithmetic.prepare(progress)
         rounding, count = update.arithmetic.rounding, len(update.anchors)
         limits = judge.limits(rounding, np.arange(count))
-        probe = DriftProbe(
-            path.current, lambda _: path.candidate, update.layout, judge.meter(rounding), progress
-        )
+        probe = probe_for(update, judge.meter(rounding), progress, whole=True)
         scores = measure(1.0, probe, count)
         found = describe(scores, 1.0, probe, update, judge.rule, standings(limits, scores))
     return replace(found, tag_scores=_by_tag(scores, limits[0], update), seconds=time.perf_counter() - start)

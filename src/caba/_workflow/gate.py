@@ -11,7 +11,6 @@ from typing import Any, Literal
 
 from caba._display import card
 from caba._errors import InputError
-from caba._models.kinds import open_update
 from caba._models.update import Settings, Update
 from caba._progress import Progress, silent
 from caba._retention.contracts import Standing
@@ -20,6 +19,7 @@ from caba._retention.steps import Fact
 from caba._workflow.findings import Drift, worst_rows
 from caba._workflow.gate_reason import reason
 from caba._workflow.retention import Decision, decide
+from caba._workflow.shards import open_shared
 from caba._workflow.terms import Terms
 
 
@@ -209,7 +209,7 @@ def gate(
         )
     signing_key = _signing_key(key)
     _check_folder(out, None)
-    update = open_update(current, candidate, anchors, settings, allow_empty=allow_empty_anchors)
+    update = open_shared(current, candidate, anchors, settings, allow_empty=allow_empty_anchors)
     _check_folder(out, update)
     if budgets and len(update.anchors):
         terms.require_tags(set(map(update.anchors.tag, range(len(update.anchors)))))

@@ -1,7 +1,7 @@
 """The retention key: one decision about a loaded update. It writes nothing."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,12 +11,12 @@ from caba._models.update import Identity, Update
 from caba._progress import Progress
 from caba._retention.contracts import Standing, standings, tightest
 from caba._retention.joint import Joint
-from caba._retention.probe import DriftProbe
 from caba._retention.rules import Rule
 from caba._retention.scores import Indices, Scores
 from caba._retention.seam import Policy
 from caba._retention.search import Outcome, Probe, Search, measure
 from caba._workflow.findings import Drift, describe
+from caba._workflow.shards import probe_for
 from caba._workflow.terms import Judge
 from caba._workflow.terms import Terms as Terms
 
@@ -106,7 +106,7 @@ class _Attempt:
         self._unchanged: list[float] = []
         update.arithmetic.prepare(progress)
         path, rounding, self._count = update.path, update.arithmetic.rounding, len(update.anchors)
-        self._probe = DriftProbe(path.current, path.at, update.layout, judge.meter(rounding), progress)
+        self._probe = probe_for(update, judge.meter(rounding), progress)
         self._comparators = [update.reference(r.model, np.unique(r.anchors), progress) for r in references]
         parts: list[tuple[Probe, Indices]] = [(self._probe, np.arange(self._count))]
         places = []
@@ -133,7 +133,7 @@ class _Attempt:
         update, terms, probe, items = self._update, self._terms, self._probe, len(self._joint.anchor)
         steps = update.steps.offered(grid=terms.grid, min_step=terms.min_step)
         curve = {step: self._traced(step) for step in steps if terms.trace and self._count}
-        search = Search(self._items, self._limits, items)
+        search = Search(self._items, self._limits, items, self._glance)
         outcome = search.down(filter(self._moves, steps))
         if terms.continuous:
             outcome = search.refine(min_step=terms.min_step, moves=lambda step: bool(probe.policy(step)))
@@ -161,6 +161,9 @@ class _Attempt:
             [self._reference_drift(n, whole) for n in range(len(self._references))],
             curve,
         )
+
+    def _glance(self, step: float, items: Indices) -> Iterator[Scores]:
+        return self._probe.glance(step, items[items < self._count])
 
     def _traced(self, step: float) -> Standing:
         scores = measure(step, self._probe, self._count)

@@ -26,6 +26,7 @@ from caba._models.language.low_rank import LowRank, blend, is_transposed, stored
 from caba._models.language.mount import Change, Mount
 from caba._models.language.paired import engine_for
 from caba._models.language.sources import Source
+from caba._models.modules.devices import Named
 
 
 class AdapterPath:
@@ -37,16 +38,14 @@ class AdapterPath:
 
     kind: Final = "adapter-updates"
 
-    def __init__(
-        self, current: Source, candidate: Source, device: torch.device, max_rank: int | None
-    ) -> None:
+    def __init__(self, current: Source, candidate: Source, device: Named, max_rank: int | None) -> None:
         self.base = common_base(current, candidate)
         self._base_type = storage_type(self.base)
         old = read_adapter(current, self.base, self._base_type) if current.is_adapter else None
         self._new = read_adapter(candidate, self.base, self._base_type)
-        model = load_in_float32(self.base)
+        model = load_in_float32(self.base, device)
         require_finite(model.state_dict(), self.base)
-        self.engine = engine_for(model.to(device))
+        self.engine = engine_for(model)
         self.mount = Mount(model)
         with self.engine.arithmetic():
             self._whole, start = self.mount.change(self._new), self.mount.change(old)

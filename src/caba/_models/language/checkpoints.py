@@ -24,6 +24,7 @@ from caba._models.language.low_rank import LowRank
 from caba._models.language.paired import engine_for
 from caba._models.language.products import tune
 from caba._models.language.sources import Source
+from caba._models.modules.devices import Named
 
 _CORRECTION_RANK = 32
 
@@ -38,7 +39,7 @@ class CheckpointPath:
     kind: Final = "weights"
     base = max_rank = None
 
-    def __init__(self, current: Source, candidate: Source, device: torch.device) -> None:
+    def __init__(self, current: Source, candidate: Source, device: Named) -> None:
         _require_same_settings(current, candidate)
         self._source = candidate
         self._start, self._end = (
@@ -46,7 +47,7 @@ class CheckpointPath:
         )
         require_finite(self._start, current)
         require_finite(self._end, candidate)
-        model = load_in_float32(current).to(device)
+        model = load_in_float32(current, device)
         self._untie(model)
         tune(model.modules())
         self.engine = engine_for(model)
@@ -61,6 +62,7 @@ class CheckpointPath:
             raise InputError(
                 f"{candidate.name}: {some(discrete)} changed, and integers cannot be interpolated."
             )
+        self._foreign: list[str] = []
         self.current: Weights = _Step(self, 0.0)
         self.candidate: Weights = _Step(self, 1.0)
 
@@ -69,8 +71,16 @@ class CheckpointPath:
         moves = any(not same_values(self._start[name], self._value(name, step)) for name in self._changed)
         return _Step(self, step) if moves else None
 
-    def sibling(self, source: Source) -> None:
-        """Another checkpoint needs a network of its own."""
+    def sibling(self, source: Source) -> Weights | None:
+        """Another model as weights for this network, if it is a checkpoint of the same architecture."""
+        if source.is_adapter or config_differences(load_config(self._source), load_config(source)):
+            return None
+        values = load_model(source, "auto").state_dict()
+        if not all(
+            name == first or same_values(values[name], values[first]) for name, first in self._alias.items()
+        ):
+            return None
+        return _Sibling(self, {name: values[name] for name in self._alias.values()})
 
     def room(self) -> dict[str, tuple[int, LowRank | None]]:
         """For each weight that the candidate changes, the rank of a correction to it."""
@@ -82,16 +92,19 @@ class CheckpointPath:
 
     def wear(self, step: float, updates: dict[str, LowRank] | None) -> None:
         """Put a step's weights in the network."""
-        head = self.engine.model.get_output_embeddings()
-        kept_by_policies = {*map(id, head.parameters())} if head is not None else set()
+        while self._foreign:
+            self._put(self._foreign[-1], self._start[self._foreign[-1]])
+            self._foreign.pop()
         for name in self._changed:
-            slot, value = self._slots[name], self._value(name, step)
-            if updates is not None:
-                value = self._merged(name, updates.get(name))
-            if id(slot) in kept_by_policies:
-                slot.data = value.to(slot.device, slot.dtype, copy=True)
-            else:
-                slot.data.copy_(value)
+            self._put(
+                name, self._value(name, step) if updates is None else self._merged(name, updates.get(name))
+            )
+
+    def wear_foreign(self, values: dict[str, Tensor]) -> None:
+        """Put in every weight of another checkpoint. The next step restores those that it does not move."""
+        self._foreign = sorted(values.keys() - self._changed)
+        for name, value in values.items():
+            self._put(name, value)
 
     def save(self, folder: Path) -> None:
         """Write the network as it was measured, in the candidate's type and shard size."""
@@ -109,6 +122,14 @@ class CheckpointPath:
                 part.dtype = storage_type(self._source)
         config.save_pretrained(folder)
 
+    def _put(self, name: str, value: Tensor) -> None:
+        slot, head = self._slots[name], self.engine.model.get_output_embeddings()
+        # Policies keep the head that they were read with.
+        if head is not None and any(slot is own for own in head.parameters()):
+            slot.data = value.to(slot.device, slot.dtype, copy=True)
+        else:
+            slot.data.copy_(value)
+
     def _merged(self, name: str, update: LowRank | None) -> Tensor:
         value: Tensor = self._start[name].to(self.engine.device, torch.float32)
         if update is not None:
@@ -124,7 +145,9 @@ class CheckpointPath:
         if step == 1 or not end.is_floating_point():
             return end
         device = self.engine.device
-        return torch.lerp(start.to(device, torch.float32), end.to(device, torch.float32), step).to(end.dtype)
+        # Given half types, torch computes in float32 and rounds once, without the widened copies.
+        dtype = end.dtype if start.dtype == end.dtype != torch.float64 else torch.float32
+        return torch.lerp(start.to(device, dtype), end.to(device, dtype), step).to(end.dtype)
 
     def _untie(self, model: Any) -> None:
         """Give a weight its own storage if the candidate has moved it away from its twin."""
@@ -156,6 +179,20 @@ class _Step:
 
     def load(self, folder: Path) -> Any:
         return load_in_float32(Source(str(folder), str(folder), folder))
+
+
+@dataclass(frozen=True, eq=False)
+class _Sibling:
+    path: CheckpointPath
+    values: dict[str, Tensor]
+
+    def wear(self) -> None:
+        self.path.wear_foreign(self.values)
+
+    def save(self, folder: Path) -> None:  # noqa: ARG002
+        raise RuntimeError("A reference is never shipped.")
+
+    load = save
 
 
 def _require_same_settings(current: Source, candidate: Source) -> None:

@@ -1,32 +1,43 @@
 """One float32 network that takes each policy's weights in turn, and the shortcuts that it may use.
 
-There are three: tuned products, the head on scored positions only, and packing. Each set is tried on
-made-up tokens against the model's own forward pass, and the first that agrees is kept.
+There are four: tuned products, the head on scored positions only, packing, and attention by sequence, which
+reads no opening twice. Each set is tried on made-up tokens against the model's own forward pass, and the
+first that agrees is kept.
 """
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import torch
+import transformers
 from torch import Tensor
 
 from caba._anchors.texts import TextAnchor
+from caba._errors import InputError
 from caba._models.language.encoding import Encoded, encode
-from caba._models.language.packing import Row
+from caba._models.language.openings import Openings, Tokens
+from caba._models.language.packing import Memory, Row
+from caba._models.language.placement import first_device, spare_bytes
 from caba._models.language.products import float32_arithmetic
 from caba._models.language.readout import find_tail, frozen_head, head_inputs
 from caba._models.language.sources import blaming
-from caba._models.language.tokens import Passage, shared_length
+from caba._models.language.tokens import Passage
+from caba._models.modules.devices import ran_out_of_memory
 from caba._retention.divergence import forward_kl
 
 # KL between two float32 evaluations of one model. Sound shortcuts stay about a thousand times below it.
 NOISE_FLOOR = 1e-7
 _CHECKED_POSITIONS = 64
 _CHECKED_OPENING = 3
+# An opening this long is worth a place in a full memory, and a check at its own length.
+_LONG_OPENING = 64
+_OWN_PIECE = 2048
+_UNLIMITED = 1 << 62
 _CONTEXT_SETTINGS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
 
 
@@ -44,12 +55,18 @@ class Weights(Protocol):
 
 @dataclass(frozen=True)
 class Shortcuts:
-    """Those in use."""
+    """Those in use.
+
+    Attributes:
+        pack: The most tokens in a row of several passages.
+        longest: The longest passage that may have company, or be read in parts.
+    """
 
     tuned: bool = False
     tail: Callable[[Tensor], Tensor] | None = None
     pack: int = 0
     by_sequence: bool = False
+    longest: int = 0
 
 
 class Engine:
@@ -62,7 +79,7 @@ class Engine:
     """
 
     def __init__(self, model: Any) -> None:
-        self.model, self.device = model, model.device
+        self.model, self.device = model, first_device(model)
         self.noise, self.generation = NOISE_FLOOR, 0
         config = model.config.get_text_config()
         rotation = getattr(config, "rope_parameters", None) or {}
@@ -72,6 +89,7 @@ class Engine:
         self.steady_length: float = original if "longrope" in str(rotation) else np.inf
         self._shortcuts = Shortcuts()
         self._wearing: Weights | None = None
+        self._longest_tried = 0
 
     @property
     def packs(self) -> bool:
@@ -128,7 +146,7 @@ class Engine:
         tokens = np.random.default_rng(0).choice(vocabulary, (2, pack // 2))
         scored = np.linspace(0, pack // 2 - 2, min(_CHECKED_POSITIONS, pack // 2 - 1)).astype(np.intp)
         tokens[0, 1 : 1 + _CHECKED_OPENING] = tokens[1, :_CHECKED_OPENING]
-        filler, checked = Passage(tokens[0, 1:], scored[:1]), Passage(tokens[1], scored)
+        filler, checked = Passage(tokens[0, 1:], scored[-1:]), Passage(tokens[1], scored)
         with blaming(f"{name} cannot run on text alone", "caba needs a causal model that takes token ids."):
             own = self._own_logits(checked, len(scored))
         for split, packing, by_sequence in (
@@ -138,11 +156,13 @@ class Engine:
             (False, 0, False),
         ):
             try:
-                self._shortcuts = Shortcuts(
-                    True, self._tail(tokens[0, 0]) if split else None, packing, by_sequence
-                )
-                features = self.features([filler, checked] if packing else [checked])[-1]
-                noise = disagreement(own, self.readout()(features))
+                tail = self._tail(tokens[0, 0]) if split else None
+                self._shortcuts = Shortcuts(True, tail, packing, by_sequence, packing // 2)
+                memory = Memory(Openings.repeated([checked.tokens[: pack // 4]] * 2), _UNLIMITED)
+                readings = [self.features([filler, checked] if packing else [checked], memory)[-1]]
+                if by_sequence:  # This time its first half comes from the memory.
+                    readings += self.features([checked], memory)
+                noise = max(disagreement(own, self.readout()(features)) for features in readings)
             except Exception:  # noqa: BLE001, S112 - However a shortcut fails, it gives way.
                 continue
             if noise <= NOISE_FLOOR:
@@ -153,7 +173,39 @@ class Engine:
 
     def take_all_shortcuts(self, token: int, *, pack: int, noise: float) -> None:
         """Take them on the strength of an earlier check. `token` is any ordinary one."""
-        self._shortcuts, self.noise = Shortcuts(True, self._tail(token), self._steady(pack), True), noise
+        pack = self._steady(pack)
+        self._shortcuts, self.noise = Shortcuts(True, self._tail(token), pack, True, pack // 2), noise
+
+    def memory(self, repeated: Openings) -> Memory:
+        """An empty memory, for use with one set of weights."""
+        return Memory(repeated, spare_bytes(self.model) if self._shortcuts.by_sequence else 0)
+
+    def resumes(self, passage: Passage) -> bool:
+        """Whether a passage may be read in parts."""
+        return self._shortcuts.by_sequence and len(passage.tokens) <= self._shortcuts.longest
+
+    def lengthen(self, passages: Iterable[Passage], memory: Memory) -> None:
+        """Where long passages share enough to repay it, check that the longest can be read in parts."""
+        before, most = self._shortcuts, self.steady_length
+        least = max(before.longest, self._longest_tried)
+        long = [p for p in passages if least < len(p.tokens) <= most] if before.by_sequence else []
+        shared = [(n, p) for p in long if (n := len(memory.repeated.longest(p.tokens))) >= _LONG_OPENING]
+        longest = max((p for _, p in shared), key=lambda p: len(p.tokens), default=None)
+        if longest is None or sum(n for n, _ in shared) < 3 * len(longest.tokens):
+            return
+        self._longest_tried = len(longest.tokens)
+        self._shortcuts = replace(before, longest=self._longest_tried)
+        end = Passage(longest.tokens, longest.scored[-_CHECKED_POSITIONS:])
+        try:
+            opening = np.array([max(end.scored[0], _LONG_OPENING) - 1])
+            self.features([Passage(end.tokens, opening)], memory, remember=True)
+            logits = self.readout()(self.features([end], memory)[0])
+            sound = disagreement(self._own_logits(end, len(end.scored)), logits) <= NOISE_FLOOR
+        except Exception:  # noqa: BLE001 - However a shortcut fails, it gives way.
+            sound = False
+        if not sound:
+            self._shortcuts = before
+            memory.clear()
 
     def confirm(self, passage: Passage, logits: Tensor) -> bool:
         """Compare a passage's first logits with the model's own; if they differ, drop every shortcut."""
@@ -167,25 +219,46 @@ class Engine:
         self.generation += 1
         return False
 
-    def features(self, passages: Sequence[Passage]) -> list[Tensor]:
-        """For each passage, what `readout` turns into logits, at its scored positions."""
-        features: dict[int, Tensor] = {}
-        for group, row in self.rows(passages):
-            outputs = self._outputs(row)
-            for n, places in zip(group, row.places, strict=True):
-                features[n] = outputs[torch.as_tensor(places[passages[n].scored], device=outputs.device)]
-        return [features[n] for n in range(len(passages))]
+    def features(
+        self, passages: Sequence[Passage], memory: Memory | None = None, *, remember: bool = False
+    ) -> list[Tensor]:
+        """For each passage, what `readout` turns into logits, at its scored positions.
+
+        The memory gives what it knows. It takes repeated openings or, with `remember`, all that is read.
+
+        Raises:
+            InputError: One passage alone does not fit in the device's memory.
+        """
+        try:
+            if self._shortcuts.by_sequence:
+                return self._read_by_sequence(passages, memory or Memory(), remember=remember)
+            return self._read(passages)
+        except (RuntimeError, MemoryError) as error:
+            if not ran_out_of_memory(error):
+                raise
+        # Out here, the failed pass's activations have gone with its traceback.
+        if memory is not None and memory.room:
+            memory.room = 0 if len(passages) == 1 else memory.room // 2
+            memory.clear()
+        elif len(passages) == 1:
+            raise InputError(
+                f"{self.device} ran out of memory on a sequence of {len(passages[0].tokens):,} tokens. Leave "
+                f"it more room, as with --device {self.device}=10GiB,cpu, which keeps only that much of the "
+                "weights there; or shorten the anchor."
+            )
+        if len(passages) > 1:
+            pack = self._shortcuts.pack
+            self._shortcuts = replace(self._shortcuts, pack=pack - pack // 2)
+        halves = passages[: len(passages) // 2], passages[len(passages) // 2 :]
+        return [each for half in halves for each in self.features(half, memory, remember=remember)]
 
     def rows(self, passages: Sequence[Passage]) -> Iterator[tuple[list[int], Row]]:
-        """The rows that read these passages, each with the numbers of those in it."""
-        for group in self._groups(passages):
-            tokens = [passages[n].tokens for n in group]
-            yield group, Row(tokens, self.device, by_sequence=self._shortcuts.by_sequence)
+        """The rows that read every token of these passages, each with the numbers of those in it."""
+        return self._rows(passages, [passage.tokens for passage in passages], Memory())
 
     def feature_at(self, passage: Passage, last: int) -> Tensor:
-        """One position's feature, reading no further than it where later tokens are known not to matter."""
-        cuts = self._shortcuts.by_sequence and len(passage.tokens) <= self.steady_length
-        return self.features([Passage(passage.tokens[: last + 1 if cuts else None], np.array([last]))])[0]
+        """One position's feature."""
+        return self.features([Passage(passage.tokens, np.array([last]))])[0]
 
     def readout(self, *, gradients: bool = False) -> Callable[[Tensor], Tensor]:
         """Features to logits, for the weights that the network wears now, whatever it wears later."""
@@ -201,24 +274,55 @@ class Engine:
 
         return read
 
-    def _groups(self, passages: Sequence[Passage]) -> Iterator[list[int]]:
-        group: list[int] = []
-        room = pack = self._shortcuts.pack
-        for n, passage in enumerate(passages):
-            length = needed = len(passage.tokens)
-            # A long passage gains little from company, and the check covered none longer.
-            if 2 * length > pack:
-                yield [n]
+    def _rows(
+        self, passages: Sequence[Passage], needed: list[Tokens], memory: Memory, *, remember: bool = False
+    ) -> Iterator[tuple[list[int], Row]]:
+        """Each row must be finished before the next is asked for, which may open with what it remembered."""
+        shortcuts, group = self._shortcuts, list[int]()
+        start = partial(Row, self.device, by_sequence=shortcuts.by_sequence)
+        row = start(memory)
+        for n, (passage, tokens) in enumerate(zip(passages, needed, strict=True)):
+            # A long passage gains little from company, and no check covered it.
+            if len(passage.tokens) > shortcuts.longest:
+                (alone := start(Memory())).add(tokens)
+                yield [n], alone
                 continue
-            if group and self._shortcuts.by_sequence:
-                needed -= shared_length(passage.tokens[:-1], passages[group[0]].tokens)
-            if needed > room:
-                yield group
-                group, room, needed = [], pack, length
+            stale = memory.room and memory.full and not remember and memory.lacks(tokens) >= _LONG_OPENING
+            if group and (stale or row.length + row.needs(tokens) > shortcuts.pack):
+                yield group, row
+                group = []
+            if stale:
+                memory.clear()
+            if not group:
+                row = start(memory)
             group.append(n)
-            room -= needed
+            row.add(tokens, remember=remember)
         if group:
-            yield group
+            yield group, row
+
+    def _read(self, passages: Sequence[Passage]) -> list[Tensor]:
+        features: dict[int, Tensor] = {}
+        for group, row in self.rows(passages):
+            outputs = self._outputs(row)
+            for n, places in zip(group, row.places, strict=True):
+                features[n] = outputs[torch.as_tensor(places[passages[n].scored], device=outputs.device)]
+        return [features[n] for n in range(len(passages))]
+
+    def _read_by_sequence(
+        self, passages: Sequence[Passage], memory: Memory, *, remember: bool
+    ) -> list[Tensor]:
+        features: dict[int, Tensor] = {}
+        for group, row in self._rows(passages, list(map(self._needed, passages)), memory, remember=remember):
+            found = row.finish(
+                self._outputs(row) if row.length else None, [passages[n].scored for n in group]
+            )
+            features.update(zip(group, found, strict=True))
+        return [features[n] for n in range(len(passages))]
+
+    def _needed(self, passage: Passage) -> Tokens:
+        """Its tokens, up to the last that is scored where later ones are known not to matter."""
+        cuts = self._shortcuts.by_sequence and len(passage.tokens) <= self.steady_length
+        return passage.tokens[: passage.scored[-1] + 1] if cuts else passage.tokens
 
     def _steady(self, pack: int) -> int:
         return int(max(8, min(pack, self.steady_length)))
@@ -239,6 +343,9 @@ class Engine:
 
     def _own_logits(self, passage: Passage, count: int) -> Tensor:
         scored = torch.as_tensor(passage.scored[:count], device=self.device)
+        needed = self._needed(Passage(passage.tokens, passage.scored[:count]))
+        if len(passage.tokens) > _OWN_PIECE and len(needed) < len(passage.tokens):
+            return self._own_logits_in_pieces(needed, scored)
         # Only for a long passage is it worth trusting the model to leave out the other positions.
         selects = (
             len(passage.tokens) > 256 and "logits_to_keep" in inspect.signature(self.model.forward).parameters
@@ -249,6 +356,20 @@ class Engine:
                 input_ids=self._ids(passage.tokens), use_cache=False, **options
             ).logits[0]
         return (logits if len(logits) < len(passage.tokens) else logits[scored]).float()
+
+    def _own_logits_in_pieces(self, tokens: Tokens, scored: Tensor) -> Tensor:
+        """Through the model's own cache, since its mask or its attention may be a square of the length."""
+        cache, found = transformers.DynamicCache(config=self.model.config), []
+        parameters = inspect.signature(self.model.forward).parameters
+        name = "cache" if "cache" in parameters else "past_key_values"
+        with float32_arithmetic(self.device, tuned=False):
+            for start in range(0, len(tokens), _OWN_PIECE):
+                own = scored[(scored >= start) & (scored < start + _OWN_PIECE)] - start
+                options = {name: cache} | ({"logits_to_keep": own} if "logits_to_keep" in parameters else {})
+                ids = self._ids(tokens[start : start + _OWN_PIECE])
+                logits = self.model(input_ids=ids, use_cache=True, **options).logits[0]
+                found.append(logits if "logits_to_keep" in parameters else logits[own])
+        return torch.cat(found).float()
 
 
 def disagreement(own: Tensor, fast: Tensor) -> float:

@@ -1,8 +1,10 @@
 """Loading checkpoints with stock transformers, and refusing what it would only warn about."""
 
+import math
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from itertools import product
 from typing import Any
 
 import torch
@@ -10,14 +12,17 @@ import transformers
 from safetensors import safe_open
 
 from caba._errors import InputError, some
+from caba._models.language.placement import widen
 from caba._models.language.sources import Source, blaming
 from caba._models.modules import weights
-from caba._models.modules.arithmetic import choose_device as choose_device
+from caba._models.modules.devices import Named, rooms
+from caba._models.modules.devices import choose_device as choose_device
 from caba._models.modules.weights import same_values as same_values
 
 _HALF_TYPES = {torch.bfloat16: "BF16", torch.float16: "F16"}
 # Older checkpoints store these constants, which transformers now computes.
 _OLD_CONSTANTS = ("attn.bias", "attention.bias", "masked_bias", "inv_freq", "position_ids")
+_QUANTISED = ("quantization_config", "compression_config", "quantization")
 _OTHER_TASKS = ("Classification", "QuestionAnswering", "MultipleChoice", "MaskedLM")
 # Training tools rewrite these, and they do not change what a forward pass computes.
 _HARMLESS = {
@@ -61,11 +66,13 @@ def load_config(source: Source) -> Any:
             f"{source.name}: {kind} is not a causal language model, an encoder-decoder model of text, or a "
             "classifier of text or images. Wrap it in a torch.nn.Module that returns logits."
         )
-    if quantised := getattr(config, "quantization_config", None):
-        raise InputError(
-            f"{source.name}: it is quantised ({quantised.get('quant_method', 'unknown method')}), which caba "
-            "cannot measure as it ships. Give the unquantised model."
-        )
+    # MLX calls it "quantization", and early compressed-tensors "compression_config".
+    for part, name in product((config, config.get_text_config()), _QUANTISED):
+        if quantised := getattr(part, name, None):
+            raise InputError(
+                f"{source.name}: it is quantised ({quantised.get('quant_method', name)}), which caba "
+                "cannot measure as it ships. Give the unquantised model."
+            )
     return config
 
 
@@ -106,8 +113,10 @@ def load_as(auto: Any, source: Source, dtype: torch.dtype | str, *, whole: bool)
     return model.eval().requires_grad_(False)
 
 
-def load_in_float32(source: Source) -> Any:
-    """The values that a default load gives, held and computed in float32."""
+def load_in_float32(source: Source, device: Named = "cpu") -> Any:
+    """The values that a default load gives, held and computed in float32, on one device or several."""
+    if (limits := rooms(device)) != {torch.device("cpu"): math.inf}:
+        return widen(load_model(source, "auto"), limits)
     model = load_model(source, torch.float32)
     half = _HALF_TYPES.get(storage_type(source))
     if half and _stored_types(source) & {"F64", "F32", "F16", "BF16"} != {half}:

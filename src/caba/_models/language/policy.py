@@ -6,6 +6,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,23 @@ from caba._files.folders import Scratch
 from caba._models.language.engine import Engine, Weights, disagreement
 from caba._models.language.loading import quietly
 from caba._models.language.reading import Keeper
-from caba._models.language.tokens import TokenLayout, tokens_digest
+from caba._models.language.tokens import Passage, TokenLayout, tokens_digest
 from caba._progress import Progress
 from caba._retention.scores import Indices
 
 # Logits at a time. Fewer rows would spend their time reading the head's weights.
 _LOGITS_ON_CPU, _LOGITS_ON_ACCELERATOR, _FEWEST_ROWS = 6 << 20, 1 << 27, 64
+# A comparison holds about eight float32 arrays of that size, and may take a twentieth of an accelerator.
+_BYTES_A_LOGIT = 8 * 4 * 20
+# The scored positions of each anchor that a glance reads.
+_GLANCED = 4
+
+
+def _logits_at_a_time(device: torch.device) -> int:
+    if device.type != "cuda":
+        return _LOGITS_ON_CPU
+    # Not by what is free: both sides of a comparison must cut their chunks alike.
+    return min(_LOGITS_ON_ACCELERATOR, torch.cuda.mem_get_info(device)[1] // _BYTES_A_LOGIT)
 
 
 class Outputs:
@@ -33,9 +45,7 @@ class Outputs:
 
     def __init__(self, readout: Callable[[Tensor], Tensor], device: torch.device, vocabulary: int) -> None:
         self.readout, self._device = readout, device
-        self._rows = max(
-            _FEWEST_ROWS, (_LOGITS_ON_CPU if device.type == "cpu" else _LOGITS_ON_ACCELERATOR) // vocabulary
-        )
+        self._rows = max(_FEWEST_ROWS, _logits_at_a_time(device) // vocabulary)
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 - Closed with this object.
         weakref.finalize(self, self._file.close)
         self.places: dict[int, tuple[int, tuple[int, ...]]] = {}
@@ -53,7 +63,9 @@ class Outputs:
         return torch.from_numpy(features)
 
     def predict(self, anchors: Indices) -> Iterator[Tensor]:
-        features = torch.cat([self.get(anchor) for anchor in anchors.tolist()])
+        return self.logits(torch.cat([self.get(anchor) for anchor in anchors.tolist()]))
+
+    def logits(self, features: Tensor) -> Iterator[Tensor]:
         for chunk in features.tensor_split(-(-len(features) // self._rows)):
             yield self.readout(chunk.to(self._device))
 
@@ -78,10 +90,13 @@ class Reader:
         if self._generation != engine.generation:
             engine.wear(self.weights)
             self._outputs = Outputs(engine.readout(), engine.device, self.layout.vocabulary_size)
+            self._memory, self._lengthened = engine.memory(self.layout.repeated), False
             self._generation = engine.generation
         if missing := [anchor for anchor in anchors.tolist() if anchor not in self._outputs.places]:
             for anchor, features in zip(missing, self._features(missing), strict=True):
-                self._outputs.put(anchor, features.cpu().numpy())
+                self._outputs.put(anchor, features.cpu().contiguous().numpy())
+            if len(self._outputs.places) == len(self.layout.passages):
+                self._memory.clear()
         return self._outputs
 
     def predict(self, anchors: Indices) -> Iterator[Tensor]:
@@ -94,6 +109,29 @@ class Reader:
         self.engine.wear(self.weights)
         return outputs.readout(self.engine.feature_at(*self.layout.place(anchor, position)))
 
+    def glance(self, anchors: Indices) -> Iterator[tuple[Indices, Indices, Iterator[Tensor]]]:
+        """Read the start of each reply, for as many anchors as can later be resumed from there."""
+        outputs, passages = self.outputs(np.empty(0, np.intp)), self.layout.passages
+        firsts = {
+            anchor: first
+            for anchor in anchors.tolist()
+            if anchor not in outputs.places
+            and len((first := passages[anchor][0]).scored) > 2 * _GLANCED
+            and self.engine.resumes(first)
+        }
+        unread = [sum(len(p.tokens) for p in passages[a]) - p.scored[_GLANCED] for a, p in firsts.items()]
+        for batch in self.layout.batches(np.array(list(firsts), np.intp), np.array(unread, np.intp)):
+            if self._memory.full:
+                return
+            self.engine.wear(self.weights)
+            starts = [Passage(firsts[a].tokens, firsts[a].scored[:_GLANCED]) for a in batch.tolist()]
+            features = self.engine.features(starts, self._memory, remember=True)
+            yield batch, np.full(len(batch), _GLANCED), outputs.logits(torch.cat(features))
+
+    def predict_first(self, anchors: Indices, counts: Indices) -> Iterator[Tensor]:
+        outputs = self.outputs(anchors)
+        return outputs.logits(torch.cat([outputs.get(a)[:n] for a, n in zip(anchors, counts, strict=True)]))
+
     def read_all(self, anchors: Indices, keeper: Keeper | None, progress: Progress, stage: str) -> Outputs:
         """Read anchors at one go, since changing weights between batches would cost more than the batches."""
         outputs = self.outputs(np.empty(0, np.intp))
@@ -104,6 +142,7 @@ class Reader:
             progress(stage, done, len(fresh))
             self.outputs(batch)
             done += len(batch)
+        self._memory.clear()
         self.keep(fresh.tolist(), keeper)
         return outputs
 
@@ -138,7 +177,10 @@ class Reader:
     def _features(self, anchors: list[int]) -> list[Tensor]:
         self.engine.wear(self.weights)
         passages = self.layout.passages
-        features = iter(self.engine.features([passage for anchor in anchors for passage in passages[anchor]]))
+        if not self._lengthened:
+            self.engine.lengthen(chain.from_iterable(passages), self._memory)
+            self._lengthened = True
+        features = iter(self.engine.features([p for a in anchors for p in passages[a]], self._memory))
         return [torch.cat([next(features) for _ in passages[anchor]]) for anchor in anchors]
 
 
@@ -158,6 +200,6 @@ class LanguagePolicy(Reader):
         scratch = Scratch()
         self.save(scratch.path)
         with quietly():
-            model = self.weights.load(scratch.path).to(self.engine.device)
+            model = self.weights.load(scratch.path)  # On the CPU: the device has its one copy.
         weakref.finalize(model, lambda _: None, scratch)  # Its weights may be mapped from those files.
         return model

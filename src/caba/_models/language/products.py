@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
+from accelerate.utils import send_to_device
 from peft.tuners import lora
 from torch import Tensor, autograd, nn
 from transformers.pytorch_utils import Conv1D
 
-from caba._models.language.low_rank import read_low_rank
+from caba._models.language.low_rank import LowRank, read_low_rank
 from caba._models.modules.arithmetic import Product, tuned_product
 from caba._models.modules.arithmetic import float32_arithmetic as float32_arithmetic
 
@@ -56,11 +57,13 @@ class _LoraLinear(lora.Linear):  # type: ignore[misc]
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         update, base = self.update, self.base_layer
-        if tuned_product(x) is None:
+        if (product := tuned_product(x)) is None:
             return super().forward(x, *args, **kwargs)
         result = base(x, *args, **kwargs).contiguous()
         rows = result.view(-1, result.shape[-1])
-        rows.addmm_(x.reshape(-1, x.shape[-1]) @ update.down.T, update.up.T)
+        if update.up.device != x.device:  # Its block lies elsewhere between calls.
+            update = LowRank(*send_to_device(tuple(vars(update).values()), x.device))
+        rows.addmm_(_times(product, x.reshape(-1, x.shape[-1]), update.down, None), update.up.T)
         if update.bias is not None:
             rows += update.bias
         if update.gain is not None:

@@ -20,10 +20,13 @@ from caba._models.language.loading import load_in_float32, storage_type
 from caba._models.language.mount import Mount
 from caba._models.language.paired import engine_for
 from caba._models.language.sources import Source
+from caba._models.modules.devices import Named, free_bytes
 from caba._models.update import Identity, Settings
 
 LIBRARIES = ("numpy", "peft", "tokenizers", "torch", "transformers")
 _ROW_ON_CPU, _ROW_ON_ACCELERATOR, _SHORTEST_ROW = 768, 8192, 64
+# A block holds about twenty float32 values for each at its peak. Twice that leaves room for logits.
+_BYTES_A_TOKEN_AND_CHANNEL = 160
 
 
 @dataclass(frozen=True)
@@ -55,17 +58,22 @@ class Keeper:
         self.shelf.put(content, self.context, *key)
 
 
-def load_alone(source: Source, device: torch.device) -> tuple[Engine, Source | None]:
+def load_alone(source: Source, device: Named) -> tuple[Engine, Source | None]:
     """One model on a network of its own, and its base if it is an adapter.
 
     Raises:
         InputError: It cannot be loaded.
     """
     base = declared_base(source) if source.is_adapter else None
-    engine = engine_for(load_in_float32(base or source).to(device))
+    engine = engine_for(load_in_float32(base or source, device))
     with engine.arithmetic():
         Mount(engine.model).wear(read_adapter(source, base, storage_type(base)) if base else None)
     return engine, base
+
+
+def load_beside(source: Source, engine: Engine) -> tuple[Engine, Source | None]:
+    """`load_alone`, while another network holds the device. Its blocks visit an accelerator one at a time."""
+    return load_alone(source, engine.device if engine.device.type == "cpu" else f"{engine.device}=0,cpu")
 
 
 def context_length(engine: Engine) -> float:
@@ -83,7 +91,7 @@ def row_length(engine: Engine, encoded: Sequence[Encoded], anchors: Sequence[Tex
     total = sum(
         _checked_length(e, a.place, context, vocabulary) for e, a in zip(encoded, anchors, strict=True)
     )
-    widest = _ROW_ON_CPU if engine.device.type == "cpu" else _ROW_ON_ACCELERATOR
+    widest = _ROW_ON_CPU if engine.device.type == "cpu" else _widest_row(engine)
     # The check of packing reads a row and a half, which should stay small beside the anchors.
     return int(min(widest, max(_SHORTEST_ROW, total // 6), context))
 
@@ -98,6 +106,13 @@ def choose_shortcuts(engine: Engine, tokenizer: Any, row: int, name: str, keeper
         engine.take_all_shortcuts(int(ordinary[0]), pack=row, noise=json.loads(noise))
     elif engine.choose_shortcuts(ordinary.tolist(), pack=row, name=name) and keeper:
         keeper.put(json.dumps(engine.noise).encode(), "noise of all shortcuts", row)
+
+
+def _widest_row(engine: Engine) -> int:
+    """What an accelerator has room for. A power of two, since it is part of the key of a kept check."""
+    width = engine.model.get_input_embeddings().weight.shape[1]
+    fitting = free_bytes(engine.device) // (_BYTES_A_TOKEN_AND_CHANNEL * width)
+    return int(min(_ROW_ON_ACCELERATOR, 2 ** int(np.log2(max(fitting, _SHORTEST_ROW)))))
 
 
 def _vocabulary(engine: Engine) -> int:

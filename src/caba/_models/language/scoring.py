@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caba._anchors.texts import TextAnchor, TextAnchors
-from caba._models.language.loading import choose_device, quietly
+from caba._models.language.loading import quietly
 from caba._models.language.reading import Keeper, choose_shortcuts, context_length, load_alone, row_length
 from caba._models.language.replies import end_tokens, through_end, write_replies
 from caba._models.language.sources import locate_one
@@ -29,7 +29,7 @@ def exact_matches(model: Any, examples: TextAnchors, settings: Settings) -> NDAr
     """
     with quietly():
         source = locate_one(model, "model")
-        engine, base = load_alone(source, choose_device(settings.device))
+        engine, base = load_alone(source, settings.device)
         tokenizer, template = serving_tokenizer(source, base, settings), read_template(settings)
         whole = [engine.encode(example, tokenizer, template) for example in examples.items]
         prompts = [engine.encode(_question(e), tokenizer, template).open_prompt or [] for e in examples.items]

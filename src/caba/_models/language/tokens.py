@@ -3,11 +3,14 @@
 import hashlib
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
+from caba._models.language.openings import Openings
+from caba._models.language.openings import shared_length as shared_length
 from caba._retention.labels import NO_LABEL
 from caba._retention.scores import Indices
 
@@ -26,34 +29,34 @@ class Passage:
     scored: Indices
 
 
-def shared_length(one: ArrayLike, other: ArrayLike) -> int:
-    """How many tokens two sequences open with in common."""
-    one, other = np.asarray(one), np.asarray(other)
-    length = min(len(one), len(other))
-    return int(np.argmax(np.append(one[:length] != other[:length], True)))
-
-
 class TokenLayout:
     """Each anchor's passages."""
 
     def __init__(self, passages: Sequence[Sequence[Passage]], tokenizer: Any, row: int) -> None:
         self.passages, self.tokenizer, self.row = passages, tokenizer, row
         self.vocabulary_size = len(tokenizer)
-        # A row holds the opening that all anchors share once.
+        # The opening that all anchors share is read once: in the first row or, if it is long, before it.
         opening = min(
             (shared_length(own[0].tokens[:-1], passages[0][0].tokens) for own in passages), default=0
         )
-        self._batch_tokens = max(row - opening, 1)
+        self._batch_tokens = row if 2 * opening > row else row - opening
         self._lengths = [sum(len(passage.tokens) for passage in own) - opening for own in passages]
         self._counts = np.array([sum(len(passage.scored) for passage in own) for own in passages], np.intp)
 
-    def batches(self, anchors: Indices) -> Iterator[Indices]:
+    @cached_property
+    def repeated(self) -> Openings:
+        """The openings that several passages have."""
+        return Openings.repeated(passage.tokens for own in self.passages for passage in own)
+
+    def batches(self, anchors: Indices, unread: Indices | None = None) -> Iterator[Indices]:
+        """Runs of anchors that fill a row, if so many `unread` tokens are left out of each."""
         start = tokens = 0
         for end, anchor in enumerate(anchors):
-            if tokens and tokens + self._lengths[anchor] > self._batch_tokens:
+            length = max(self._lengths[anchor] - (0 if unread is None else unread[end]), 1)
+            if tokens and tokens + length > self._batch_tokens:
                 yield anchors[start:end]
                 start, tokens = end, 0
-            tokens += self._lengths[anchor]
+            tokens += length
         if tokens:
             yield anchors[start:]
 

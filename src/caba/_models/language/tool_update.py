@@ -8,7 +8,7 @@ from caba._anchors.texts import TextAnchor, TextAnchors
 from caba._files.manifest import json_digest
 from caba._models.language.loading import quietly
 from caba._models.language.policy import LanguagePolicy
-from caba._models.language.reading import load_alone
+from caba._models.language.reading import load_beside
 from caba._models.language.sources import locate_one
 from caba._models.language.tokenizers import read_template
 from caba._models.language.tool_calls import ToolLayout, Turn
@@ -66,9 +66,7 @@ class _ToolPath:
                 return Comparator(self.current, identity, self.rounding)
             weights, engine = self.tokens.weights.sibling(source), self.engine
             if weights is None:
-                engine = ToolEngine(
-                    load_alone(source, engine.engine.device)[0], engine.turns, self.anchors.items
-                )
+                engine = ToolEngine(load_beside(source, engine.engine)[0], engine.turns, self.anchors.items)
         reader = ToolReader(weights, engine, self.layout)
         reader.read_all(anchors, progress, "Reference")
         return Comparator(reader, identity, self.rounding)

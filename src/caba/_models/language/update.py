@@ -13,9 +13,9 @@ from caba._files.manifest import manifest_digest
 from caba._models.language.adapters import AdapterPath
 from caba._models.language.checkpoints import CheckpointPath
 from caba._models.language.engine import Weights
-from caba._models.language.loading import choose_device, quietly
+from caba._models.language.loading import quietly
 from caba._models.language.policy import LanguagePolicy, Reader
-from caba._models.language.reading import LIBRARIES, Keeper, choose_shortcuts, load_alone, row_length
+from caba._models.language.reading import LIBRARIES, Keeper, choose_shortcuts, load_beside, row_length
 from caba._models.language.replies import with_replies
 from caba._models.language.sources import Source, locate_one, locate_pair
 from caba._models.language.tokenizers import encode_for_both, ships_tokenizer
@@ -42,7 +42,8 @@ class _LanguagePath:
     def __post_init__(self) -> None:
         self.current = self._policy(self.weights.current)
         self.candidate = self._policy(self.weights.candidate)
-        self._everything = np.arange(len(self.layout.passages))
+        rank, processes = self.settings.share
+        self._share = np.arange(rank, len(self.layout.passages), processes)
 
     def at(self, step: float) -> Policy | None:
         weights = self.weights.at(step)
@@ -57,7 +58,7 @@ class _LanguagePath:
     def prepare(self, progress: Progress) -> None:
         base = self.origin.base if self.serves_adapter else None
         keeper = self.keeper and self.keeper.of(self.origin.current, base)
-        self.current.read_all(self._everything, keeper, progress, "Current model")
+        self.current.read_all(self._share, keeper, progress, "Current model")
 
     def confirm(self, policy: Any, anchor: int) -> bool:
         return bool(policy.confirm(anchor))
@@ -73,7 +74,7 @@ class _LanguagePath:
             weights = self.weights.sibling(source)
             base = origin.base if source.is_adapter else None
             if weights is None:
-                engine, own_base = load_alone(source, engine.device)
+                engine, own_base = load_beside(source, engine)
                 base = own_base.identity() if own_base else None
                 keeper = Keeper.open(self.settings, base or identity, engine.device)
                 choose_shortcuts(engine, self.layout.tokenizer, self.layout.row, source.name, keeper)
@@ -97,7 +98,7 @@ class _LanguagePath:
             self.layout.tokenizer.save_pretrained(folder)
         if self.keeper:  # What ships is the next decision's current model.
             shipped = Source("shipped", "", folder).identity()
-            policy.keep(self._everything.tolist(), self.keeper.of(shipped, self.origin.base))
+            policy.keep(self._share.tolist(), self.keeper.of(shipped, self.origin.base))
 
 
 def path_between(old: Source, new: Source, settings: Settings) -> AdapterPath | CheckpointPath:
@@ -106,15 +107,14 @@ def path_between(old: Source, new: Source, settings: Settings) -> AdapterPath | 
     Raises:
         InputError: There is no path between them.
     """
-    device = choose_device(settings.device)
     if new.is_adapter:
-        return AdapterPath(old, new, device, settings.max_rank)
+        return AdapterPath(old, new, settings.device, settings.max_rank)
     if old.is_adapter:
         raise InputError(
             f"{old.name} is an adapter and {new.name} a full checkpoint. Merge the adapter into its "
             "base, or give the candidate as an adapter."
         )
-    return CheckpointPath(old, new, device)
+    return CheckpointPath(old, new, settings.device)
 
 
 def open_language_models(current: Any, candidate: Any, anchors: TextAnchors, settings: Settings) -> Update:

@@ -11,28 +11,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from caba._models.blame import blaming
+from caba._models.modules.devices import choose_device as choose_device
 
 # oneDNN keeps the code that it generates for each new row count, 2 MB a time, up to 1,024 by default.
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "48")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "48")
 
+# Fewer rows wait for the weights, however they are multiplied.
+_FEWEST_SPLIT_ROWS = 256
+
 Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 _product: ContextVar[Product | None] = ContextVar("product", default=None)
-
-
-def choose_device(name: str | None) -> torch.device:
-    """The named device, or else CUDA where there is one.
-
-    Raises:
-        InputError: It does not exist here.
-    """
-    with blaming(f"Device {name!r} cannot be used", "Choose cpu, cuda or cuda:N."):
-        probe = torch.zeros(
-            1, device=name or ("cuda" if torch.cuda.is_available() else "cpu"), dtype=torch.float64
-        )
-        probe.item()
-    return probe.device
 
 
 @contextmanager
@@ -53,34 +42,63 @@ def float32_arithmetic(device: torch.device, *, tuned: bool) -> Iterator[None]:
         ):
             stack.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
             operation.fp32_precision = "ieee"
-        stack.callback(_product.reset, _product.set(_fastest(device.type) if tuned else None))
+        stack.callback(_product.reset, _product.set(_fastest(device) if tuned else None))
         yield
 
 
-def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def onednn_product(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """On AMD cores this is twice as fast as the BLAS behind torch's own product."""
     outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
     return outputs
 
 
+def split_product(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """A float32 product on tensor cores, for a weight that bfloat16 holds exactly.
+
+    Three bfloat16 terms hold all 24 bits of each input. Their products with the weight are exact, and are
+    summed in float32. Any other weight gets the plain product.
+    """
+    rest = inputs.reshape(-1, inputs.shape[-1])
+    if len(rest) < _FEWEST_SPLIT_ROWS or not ((narrow := weight.bfloat16()) == weight).all():
+        return nn.functional.linear(inputs, weight, bias)
+    high = rest.bfloat16()
+    middle = (rest := rest - high).bfloat16()
+    outputs = _widely((rest - middle).bfloat16(), narrow.T)
+    for term in (middle, high):
+        outputs += _widely(term, narrow.T)
+    if bias is not None:
+        outputs += bias
+    return outputs.view(*inputs.shape[:-1], -1)
+
+
+def _widely(left: Tensor, right: Tensor) -> Tensor:
+    # Only CUDA has the kernel. Widening first gives the same products.
+    return torch.mm(left, right, out_dtype=torch.float32) if left.is_cuda else left.float() @ right.float()
+
+
 @cache
-def _fastest(device_type: str) -> Product:
-    # On AMD cores oneDNN is twice as fast as the BLAS behind torch's own product.
-    if device_type != "cpu" or not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+def _fastest(device: torch.device) -> Product:
+    """The device's tuned product, if it runs here, is as accurate as float32, and is not slower."""
+    tuned, size = (onednn_product, 512) if device.type == "cpu" else (split_product, 4096)
+    inputs, weight = torch.randn(2, size, size, generator=torch.Generator().manual_seed(0)).to(device)
+    weight = weight.bfloat16().float()
+    try:
+        error = (tuned(inputs, weight, None) - inputs.double() @ weight.double().T).abs().max()
+    except (RuntimeError, AttributeError):
         return nn.functional.linear
-    inputs, weight = torch.randn(2, 512, 512, generator=torch.Generator().manual_seed(0))
-    # An environment variable can tell oneDNN to round through bfloat16.
-    if (_onednn(inputs, weight, None) - inputs.double() @ weight.double().T).abs().max() > 1e-3:
+    # An environment variable can tell oneDNN to round through bfloat16, which would be 200 times this.
+    if not error <= 2e-6 * size:
         return nn.functional.linear
 
     def seconds(product: Product) -> float:
         start = time.perf_counter()
-        product(inputs, weight, None)
+        product(inputs, weight, None)[0, 0].item()  # Waits for an accelerator.
         return time.perf_counter() - start
 
-    stock, onednn = map(
-        min, zip(*((seconds(nn.functional.linear), seconds(_onednn)) for _ in range(8)), strict=True)
+    stock, own = map(
+        min, zip(*((seconds(nn.functional.linear), seconds(tuned)) for _ in range(8)), strict=True)
     )
-    return nn.functional.linear if stock < 0.8 * onednn else _onednn
+    return nn.functional.linear if stock < 0.8 * own else tuned
 
 
 def tuned_product(inputs: Tensor) -> Product | None:

@@ -12,7 +12,7 @@ from caba._errors import InputError
 from caba._files.manifest import manifest_digest
 from caba._models.language.encoding import Conversation, Encoded, extended
 from caba._models.language.engine import Engine
-from caba._models.language.loading import choose_device, quietly
+from caba._models.language.loading import quietly
 from caba._models.language.policy import Reader
 from caba._models.language.reading import LIBRARIES, Keeper, choose_shortcuts, load_alone, row_length
 from caba._models.language.replies import with_replies
@@ -201,7 +201,7 @@ class Rivals:
         with quietly():
             if digest not in self._networks:
                 source = locate_one(prompt.model, "model")
-                engine, base = load_alone(source, choose_device(settings.device))
+                engine, base = load_alone(source, settings.device)
                 keeper = Keeper.open(settings, (base or source).identity(), engine.device)
                 tokenizer = serving_tokenizer(source, base, settings)
                 self._networks[digest] = _Network(engine, tokenizer, source.identity(), keeper)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from caba._errors import InputError, some
-from caba._models.kinds import open_update
 from caba._models.update import Settings, Stored, Update
 from caba._receipts.parts import RetentionTerms
 from caba._retention.rules import for_tag
@@ -15,6 +14,7 @@ from caba._store.contract_file import did_you_mean
 from caba._store.state import State
 from caba._workflow.gate_reason import caveat, kept, refusal, within
 from caba._workflow.retention import Decision, Reference, decide
+from caba._workflow.shards import open_shared
 from caba._workflow.store.anchor_sets import Held
 from caba._workflow.store.models import Checkout
 from caba._workflow.terms import Terms
@@ -99,7 +99,7 @@ def run_gate(
     if candidate.base and state.current.model.address is None:
         # A checkpoint that the store shipped is known only by where the candidate was trained on it.
         current = replace(current, address=candidate.base.address)
-    update = open_update(current, candidate, guard.active.anchors, settings, allow_empty=True)
+    update = open_shared(current, candidate, guard.active.anchors, settings, allow_empty=True)
     pinned = np.array([anchor.reference for anchor in guard.active.members], dtype=np.intp)
     references = [
         Reference(
