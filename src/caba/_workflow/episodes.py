@@ -2,6 +2,7 @@
 
 import threading
 import time
+import uuid
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, wait
 from dataclasses import dataclass
@@ -23,20 +24,28 @@ class Failure:
     cause: str
 
 
+_DIED = Failure("its worker died")
+
+
 def launch(
     run: Run, policy: Any, task: str, seed: int, executor: Executor | None, timeout: float | None
 ) -> Outcome:
     """Start an episode. With no executor it runs when its outcome is asked for."""
     arguments = run, policy, task, seed, timeout
     if executor is None:
-        return lambda: _episode(*arguments) if timeout is None else _wait(_in_thread(*arguments), timeout)
+        return lambda: _episode_here(*arguments)
+    # Dask's futures never say that they are running, so there the worker keeps the time.
+    on_dask = type(executor).__module__.startswith("distributed.")
     try:
-        future = executor.submit(_episode, *arguments)
+        if on_dask:
+            future = executor.submit(_episode_on_dask, f"caba-{uuid.uuid4()}", *arguments)
+        else:
+            future = executor.submit(_episode, *arguments)
     except RuntimeError as error:
         # Raised in its turn, so that the crash that broke the executor is counted first.
         future = Future()
         future.set_exception(InputError(f"The executor takes no more work ({error}). Resume with a new one."))
-    return lambda: _wait(future, timeout)
+    return lambda: _wait(future, None if on_dask else timeout)
 
 
 def finish(comparator: Outcome, candidate: Outcome) -> tuple[Any, Any]:
@@ -66,6 +75,25 @@ def _episode(run: Run, policy: Any, task: str, seed: int, timeout: float | None)
         return Failure(f"{type(error).__name__}: {error}")
     # Timed here too, so that an episode is late whether or not anyone was yet waiting for it.
     return _late(timeout) if timeout is not None and time.monotonic() - start > timeout else score
+
+
+def _episode_here(run: Run, policy: Any, task: str, seed: int, timeout: float | None) -> Any:
+    arguments = run, policy, task, seed, timeout
+    return _episode(*arguments) if timeout is None else _wait(_in_thread(*arguments), timeout)
+
+
+def _episode_on_dask(name: str, *arguments: Any) -> Any:
+    """Dask runs a task again if its worker dies, which would erase the crash. A flag outlives the worker."""
+    from distributed import Event
+
+    started = Event(name)
+    try:
+        if started.is_set():
+            return _DIED
+        started.set()
+        return _episode_here(*arguments)
+    finally:
+        started.clear()
 
 
 def _late(timeout: float) -> Failure:
@@ -107,12 +135,14 @@ def _wait(future: "Future[Any]", timeout: float | None) -> Any:
     try:
         return future.result()
     except BrokenExecutor:
-        return Failure("its worker died")
+        return _DIED
     except CancelledError as error:
         raise InputError("The executor cancelled an episode. Resume with a new one.") from error
     except CabaError:
         raise
     except Exception as error:
+        if type(error).__name__ == "KilledWorker":  # Dask's, once it stops trying.
+            return _DIED
         raise InputError(
             f"The executor could not run an episode ({type(error).__name__}: {error}). With processes, `run` "
             "and the policies must be picklable: define them at the top level of a module."
