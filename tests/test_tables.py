@@ -108,7 +108,7 @@ def test_workbook(tmp_path):
         ("t.jsonl", '{"x": 1}\n{"x": NaN}\n', "line 2: NaN"),
         ("t.jsonl", '{"x": 1}\n[1]\n', "line 2: not an object"),
         ("t.jsonl", "{}\n", "no rows"),
-        ("t.parquet", "id,x\n", "not a readable .parquet"),
+        ("t.parquet", "id,x\n", "not a readable table"),
         ("t.xlsx", "id,x\n", "not a readable workbook"),
         ("t.doc", "id,x\n", "Save it as .csv"),
     ],

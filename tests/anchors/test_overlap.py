@@ -68,7 +68,7 @@ def test_close_is_not_a_copy():
         ({"prompt": "Q: What is the capital of France A:"}, "quoted"),
         ({"instruction": QUESTION, "input": "", "output": "Paris"}, "quoted"),
         ({"prompt": QUESTION, "chosen": "Paris", "rejected": "Lyon"}, "quoted"),
-        ({"conversations": [{"from": "human", "value": QUESTION}]}, "quoted"),
+        ({"conversations": [{"from": "human", "value": QUESTION}]}, "same prompt"),
         (chat("Hello there", "Hello", QUESTION, "Paris."), "quoted"),
         (chat("What is the capital of Spain?", "Paris."), None),
         (chat("What is the capital of France known for?", "Art."), None),

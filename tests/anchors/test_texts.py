@@ -13,6 +13,8 @@ RECORDS = [
     {"prompt": "Once"},
     {"text": "One\u2028line\x85only"},
 ]
+from caba._files import records
+
 LINES = [json.dumps(record, ensure_ascii=False) for record in RECORDS]
 
 
@@ -111,6 +113,6 @@ def test_a_bad_file(tmp_path):
     ],
 )
 def test_limits(tmp_path, monkeypatch, limit, cause):
-    monkeypatch.setattr(texts, limit, 3)
+    monkeypatch.setattr(texts if limit == "MOST_TEXTS" else records, limit, 3)
     with pytest.raises(caba.InputError, match=cause):
         read(tmp_path, "\n".join(LINES))

@@ -5,6 +5,7 @@ It starts once, in an empty folder. Each line of its input is a job for `serve`,
 
 import gc
 import importlib
+import io
 import json
 import os
 import resource
@@ -20,6 +21,7 @@ import numpy as np
 import sqlalchemy as sa
 
 import caba
+from caba._cli import main
 from caba._receipts import entries, parts
 from tests.store import faults, world
 from tests.store.world import head
@@ -39,6 +41,10 @@ def fork(work):
         os._exit(0)
     except caba.InputError:
         os._exit(2)
+    except KeyboardInterrupt:
+        os._exit(130)
+    except SystemExit as exit_:
+        os._exit(exit_.code)
     except BaseException:  # noqa: BLE001
         traceback.print_exc()
         os._exit(1)
@@ -65,7 +71,7 @@ def sweep(name, verb, hinder):
     for trial in range(1, 200):
         status = wait(fork(lambda trial=trial: (hinder(trial), verb())))
         now = standing()
-        assert status in (0, 2, -signal.SIGKILL), (name, trial, status)
+        assert status in (0, 2, 130, -signal.SIGKILL), (name, trial, status)
         if now != before:
             assert before is None or now[0] - before[0] == (name != "export"), (name, trial, before, now)
             return trial
@@ -94,6 +100,35 @@ def life(hinder):
     store.gc()
     assert len(list(world.artifact().iterdir())) == store.verify().files
     assert standing() == (8, 1, 4)
+    return trials
+
+
+def ctrl_c():
+    """Interrupt each write of the commands that need no store. A folder then holds all of it, or no trace."""
+    world.saved(head(), "a.npz"), world.saved(head(skill=1), "b.npz"), np.save("anchors.npy", ANCHORS)
+    commands = {
+        "shipped": "gate a.npz b.npz --anchors anchors.npy --out shipped",
+        "parts": "anchors split anchors.npy --out parts",
+        "report.md": "report shipped --out report.md",
+    }
+
+    def run(command, nth):
+        sys.stdout = sys.stderr = io.StringIO()
+        faults.arm(nth, interrupt=True)
+        main(command.split())
+
+    def files():
+        return set(Path().rglob("*"))
+
+    trials = {}
+    for name, command in commands.items():
+        before, seen = files(), []
+        while status := wait(fork(lambda command=command, seen=seen: run(command, len(seen) + 1))):
+            assert status == 130
+            seen.append(files())
+            shutil.rmtree(name, ignore_errors=True) if Path(name).is_dir() else Path(name).unlink(True)
+        assert all(each in (before, files()) for each in seen), (name, seen)
+        trials[name] = len(seen)
     return trials
 
 
@@ -166,7 +201,9 @@ def warm_up():
     store.gc(keep=0)
     store.verify()
     caba.verify("warm/out")
-    importlib.import_module("caba._workflow.store.admit")
+    for module in ("_workflow.store.admit", "_workflow.gate_report", "_anchors.splitting", "_cli.gate"):
+        importlib.import_module(f"caba.{module}")
+    importlib.import_module("rich.progress")
     for part in (*vars(entries).values(), *vars(parts).values()):
         if isinstance(part, type) and issubclass(part, parts.Part):
             part.model_rebuild()
@@ -181,6 +218,8 @@ def warm_up():
 SCENARIOS = {
     "fail": lambda: life(lambda nth: faults.arm(nth, kill=False)),
     "kill": lambda: life(lambda nth: faults.arm(nth, kill=True)),
+    "interrupt": lambda: life(lambda nth: faults.arm(nth, interrupt=True)),
+    "ctrl-c": ctrl_c,
     "full": lambda: life(full_disk),
     "race": lambda: race(retention_only=True),
     "race to stage": lambda: race(retention_only=False),
@@ -198,6 +237,7 @@ def serve(scenario, storage, folder, environment):
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     warm_up()
     for line in sys.stdin:
         if status := wait(fork(lambda line=line: serve(**json.loads(line)))):

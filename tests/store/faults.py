@@ -1,4 +1,4 @@
-"""Make the nth write of a process fail, or kill the process there."""
+"""Make the nth write of a process fail, or kill or interrupt the process there."""
 
 import errno
 import os
@@ -11,7 +11,7 @@ import sqlalchemy as sa
 _FILE_EVENTS = {"os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.link", "os.symlink", "os.chmod"}
 
 
-def arm(nth, *, kill):  # noqa: C901
+def arm(nth, *, kill=False, interrupt=False):  # noqa: C901
     """Count files opened for writing, synced, renamed or removed, statements that write, and commits."""
     left = nth
 
@@ -20,8 +20,10 @@ def arm(nth, *, kill):  # noqa: C901
         left -= 1
         if left == 0 and kill:
             os.kill(os.getpid(), signal.SIGKILL)
+        if left == 0 and interrupt:
+            signal.raise_signal(signal.SIGINT)
         # A disk that is full stays full.
-        if left <= 0:
+        if left <= 0 and not interrupt:
             raise error or OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def audited(event, arguments):

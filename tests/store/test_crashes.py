@@ -43,6 +43,12 @@ def test_a_fault_at_each_write_leaves_the_old_state_or_the_new(scenario, fault):
     assert trials["propose"] > 15
 
 
+@pytest.mark.parametrize("storage", ["sqlite"], indirect=True)
+def test_so_does_ctrl_c_with_a_store_and_without(scenario):
+    assert min(scenario("ctrl-c").values()) > 3
+    assert scenario("interrupt")["propose"] > 15
+
+
 def test_so_does_a_full_disk(scenario):
     assert scenario("full")["propose"] > 3
 

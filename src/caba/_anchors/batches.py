@@ -1,12 +1,13 @@
 """A batch of training data as it is split: what its rows hold, and how to copy some of them unaltered."""
 
 import codecs
+import json
 import os
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,13 @@ from numpy.typing import NDArray
 
 from caba._anchors.feature_files import read_features
 from caba._anchors.input_files import columns_of
-from caba._anchors.limits import MOST_TEXTS, too_many
-from caba._anchors.matrix import FileMatrix, blocks, write_npy
+from caba._anchors.matrix import DAMAGE, FileMatrix, blocks, write_npy
 from caba._anchors.sets import AnchorSet, kind_of, read_anchors
-from caba._anchors.texts import TextAnchors, json_lines, text_anchor
+from caba._anchors.texts import TextAnchors, text_anchor
 from caba._anchors.training import holds_raw_inputs, training_inputs
 from caba._errors import InputError
+from caba._files.limits import MOST_TEXTS, too_many
+from caba._files.records import json_array, json_lines
 
 Mask = NDArray[np.bool_]
 Copy = Callable[[Mask, Path], None]
@@ -62,6 +64,8 @@ def open_batch(data: Any, keys: Sequence[str]) -> Batch:
         return _in_memory(data, keys)
     path = Path(data)
     if kind_of(path) == "text":
+        if (records := json_array(path)) is not None:
+            return _records(records, keys, str(path), copy=partial(_copy_records, records))
         numbered = list(islice(json_lines(path), MOST_TEXTS + 1))
         lines = [line for line, _ in numbered]
         return _records(
@@ -190,6 +194,11 @@ def _copy_lines(path: Path, starts: Sequence[int], marked: Mask, target: Path) -
             )
 
 
+def _copy_records(records: Sequence[Any], marked: Mask, target: Path) -> None:
+    text = json.dumps(list(compress(records, marked)), ensure_ascii=False, indent=2)
+    target.write_text(text + "\n", encoding="utf-8")
+
+
 def _copy_array(path: Path, marked: Mask, target: Path) -> None:
     matrix = FileMatrix.from_npy(path.open("rb"))
     pieces = (block[marked[first : first + len(block)]] for first, block in blocks(matrix))
@@ -201,7 +210,7 @@ def _arrays(path: Path) -> dict[str, NDArray[Any]]:
     try:
         with np.load(path) as archive:
             arrays = dict(archive)
-    except (ValueError, zipfile.BadZipFile) as error:
+    except DAMAGE as error:
         raise InputError(
             f"{path}: an array cannot be read ({error}). Save strings with astype(str)."
         ) from error

@@ -4,7 +4,6 @@ import os
 import shutil
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from caba._anchors.features import FeatureAnchors
-from caba._anchors.limits import MOST_FEATURE_BYTES, require_size
-from caba._anchors.matrix import FileMatrix, blocks
+from caba._anchors.matrix import DAMAGE, FileMatrix, blocks
 from caba._anchors.names import DESCRIPTIONS
 from caba._anchors.quantised import CODES, Origins
 from caba._errors import InputError, some
+from caba._files.limits import MOST_FEATURE_BYTES, require_size
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 _QUANTISATION = ("scale", "error", "digest")
@@ -65,7 +64,7 @@ def _from_file(path: Path) -> FeatureAnchors:
         return _from_archive(path)
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except DAMAGE as error:
         raise InputError(
             f"{path}: not a whole {path.suffix} file of numbers and strings ({error}). Save it again."
         ) from error

@@ -1,5 +1,7 @@
 """Streaming a table of feature anchors into a temporary matrix on disk."""
 
+import math
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -8,14 +10,16 @@ import polars as pl
 from numpy.typing import NDArray
 
 from caba._anchors.features import FeatureAnchors
-from caba._anchors.limits import MOST_FEATURE_BYTES, MOST_ROWS, require_size, too_many
 from caba._anchors.matrix import BLOCK_VALUES, FileMatrix
 from caba._anchors.names import DESCRIPTIONS, KEPT_DESCRIPTIONS
 from caba._errors import InputError
-from caba._files.tables import LINE, Table, scan_table
+from caba._files.limits import MOST_ROWS, too_many
+from caba._files.tables import LINE, Table, collecting, scan_table
 
 _EXPORTED_INDEX = ("(column 1)", "Unnamed: 0", "__index_level_0__")
 _SAMPLE_ROWS = 100
+_LARGEST_SPREADSHEET = 64 << 20
+_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none"]
 """What spreadsheets, R and pandas write for a missing number."""
 
@@ -31,14 +35,28 @@ def read_feature_table(path: Path) -> FeatureAnchors:
 
 
 def open_table(path: Path) -> Table:
-    """Open a table that is within the size limit.
+    """Open a table whose every row is an input.
 
     Raises:
-        InputError: It is too large or malformed.
+        InputError: It is too large or malformed, or ends in a row of totals.
     """
-    if path.is_file():
-        require_size(path, path.stat().st_size, MOST_FEATURE_BYTES)
-    return scan_table(path)
+    table = scan_table(path)
+    if path.stat().st_size <= _LARGEST_SPREADSHEET and (table.separator or path.suffix.lower() == ".xlsx"):
+        with collecting(path):
+            _require_no_totals(table)
+    return table
+
+
+def _require_no_totals(table: Table) -> None:
+    """The word alone may be a real value, so the row must also hold a column's sum."""
+    *cells, line = table.rows.tail(1).collect().row(0)
+    if not any(_TOTAL.fullmatch(str(cell).strip()) for cell in cells):
+        return
+    for column in table.rows.select(table.number(name) for name in table.columns).collect():
+        if len(column) > 2 and column[-1] and math.isclose(column[-1], column[:-1].sum(), rel_tol=1e-3):
+            raise InputError(
+                f"{table.path}, line {line}: this row holds totals, and is not an input. Remove it."
+            )
 
 
 def feature_columns(table: Table) -> list[str]:
@@ -94,15 +112,10 @@ def table_features(table: Table, columns: Sequence[str], *, described: bool = Tr
     if not columns:
         raise InputError(f"{path}: no column holds features. Add one column for each of the head's inputs.")
     vectors = is_vector(table, columns)
-    try:
+    with collecting(path):
         parts = _vector_parts(table, columns[0]) if vectors else {c: table.number(c) for c in columns}
         matrix = FileMatrix.from_blocks(_numbers(table, parts), len(parts), np.dtype(np.float64))
         texts = _descriptions(table) if described else {}
-    except pl.exceptions.PolarsError as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(
-            f"{path}: its rows cannot be read as features ({cause}). Export it again."
-        ) from error
     return FeatureAnchors(
         matrix,
         str(path),

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from caba._anchors.limits import MOST_ROWS, too_many
 from caba._anchors.matrix import BLOCK_VALUES, Matrix, blocks, runs
 from caba._anchors.names import require_distinct
 from caba._anchors.quantised import Origins
 from caba._errors import InputError
+from caba._files.limits import MOST_ROWS, too_many
 from caba._retention.scores import Indices
 
 Column = Sequence[Any] | NDArray[Any]

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from caba._anchors.input_files import read_inputs
 from caba._anchors.inputs import UNNAMED, InputAnchors, objects
-from caba._anchors.limits import MOST_TEXT_BYTES, require_size
 from caba._errors import InputError, import_extra, some
+from caba._files.limits import MOST_TEXT_BYTES, require_size
 
 _SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp")
 _COLUMNS = ("image", "images", "img", "file_name", "file", "path")

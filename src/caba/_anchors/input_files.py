@@ -2,7 +2,6 @@
 
 import os
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -13,10 +12,11 @@ from numpy.typing import NDArray
 
 from caba._anchors.features import FeatureAnchors
 from caba._anchors.inputs import UNNAMED, InputAnchors, objects
-from caba._anchors.limits import MOST_FEATURE_BYTES, MOST_TEXT_BYTES, MOST_TEXTS, require_size, too_many
+from caba._anchors.matrix import DAMAGE
 from caba._anchors.names import DESCRIPTIONS
-from caba._anchors.texts import json_lines, text_lines
 from caba._errors import InputError
+from caba._files.limits import MOST_FEATURE_BYTES, MOST_TEXT_BYTES, MOST_TEXTS, require_size, too_many
+from caba._files.records import json_records, text_lines
 
 _MATRIX_NAMES = ("features", "inputs", "x")
 
@@ -133,8 +133,8 @@ def _tidied(cells: Sequence[Any]) -> NDArray[Any]:
 
 def _from_file(path: Path) -> Any:
     suffix = path.suffix.lower()
-    if suffix in (".txt", ".jsonl", ".ndjson"):
-        lines = text_lines(path) if suffix == ".txt" else json_lines(path)
+    if suffix in (".txt", ".jsonl", ".ndjson", ".json"):
+        lines = text_lines(path) if suffix == ".txt" else json_records(path)
         rows = [row for _, row in islice(lines, MOST_TEXTS + 1)]
         if len(rows) > MOST_TEXTS:
             raise too_many(path, MOST_TEXTS)
@@ -165,7 +165,7 @@ def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
                 }
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except DAMAGE as error:
         raise InputError(
             f"{path}: not a whole {path.suffix} file of numbers and strings ({error}). Save it again, "
             "with any strings as astype(str)."

@@ -8,8 +8,7 @@ import polars as pl
 from caba._anchors.feature_tables import MISSING, exported_index, open_table
 from caba._anchors.inputs import UNNAMED
 from caba._anchors.names import DESCRIPTIONS
-from caba._errors import InputError
-from caba._files.tables import Table
+from caba._files.tables import Table, collecting
 
 _LEADING_ZERO = r"^0\d"
 
@@ -21,12 +20,9 @@ def table_columns(path: Path) -> dict[str, Any]:
         InputError: The table is malformed.
     """
     table = open_table(path)
-    try:
+    with collecting(path):
         frame = table.rows.collect()
         columns = {name: _values(frame[name], table) for name in table.columns}
-    except pl.exceptions.PolarsError as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(f"{path}: its rows cannot be read ({cause}). Export it again.") from error
     if index := exported_index(table):
         del columns[index]
         columns |= {} if table.find("id") else {"id": frame[index].to_list()}

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from caba._anchors.limits import MOST_ROWS, too_many
 from caba._anchors.names import require_distinct
 from caba._errors import InputError, some
+from caba._files.limits import MOST_ROWS, too_many
 from caba._retention.scores import Indices
 
 UNNAMED = ""

@@ -4,13 +4,21 @@ import io
 import math
 import tempfile
 import weakref
+import zipfile
+import zlib
 from collections.abc import Iterable, Iterator
+from tokenize import TokenError
 from typing import IO, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from caba._retention.scores import Indices
+
+DAMAGE = (
+    ValueError, EOFError, SyntaxError, TokenError, RuntimeError, MemoryError, zipfile.BadZipFile, zlib.error,
+)  # fmt: skip
+"""What a damaged `.npy` or `.npz` file raises. Its header is Python, and can claim any size."""
 
 BLOCK_VALUES = 1 << 20
 

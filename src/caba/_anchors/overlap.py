@@ -9,13 +9,13 @@ from typing import Any, Literal
 
 from caba._anchors.features import FeatureAnchors
 from caba._anchors.inputs import InputAnchors, aligned
-from caba._anchors.limits import MOST_TEXTS, too_many
 from caba._anchors.prompts import Wording, prompts_of, quotations
 from caba._anchors.rounding import rounded_copies
 from caba._anchors.sets import content_digests, kind_of, read_anchors, row_digests
 from caba._anchors.texts import TextAnchors, text_anchor
 from caba._anchors.training import holds_raw_inputs, training_features, training_inputs, training_records
 from caba._errors import InputError, some
+from caba._files.limits import MOST_TEXTS, too_many
 
 How = Literal["identical", "rounded", "same prompt", "quoted"]
 

@@ -20,8 +20,9 @@ from caba._anchors.inputs import SUFFIX, InputAnchors, joined_inputs, member
 from caba._anchors.matrix import BLOCK_VALUES, FileMatrix, Matrix, write_npy
 from caba._anchors.names import DESCRIPTIONS, require_distinct
 from caba._anchors.quantised import CODES, Origins, codes_of
-from caba._anchors.texts import TextAnchors, json_lines, read_texts
+from caba._anchors.texts import TextAnchors, read_texts
 from caba._errors import InputError, some
+from caba._files.records import json_records
 
 AnchorSet = FeatureAnchors | TextAnchors | InputAnchors
 Kind = Literal["features", "text", "inputs"]
@@ -61,7 +62,7 @@ def kind_of(anchors: Any) -> Kind:
     if isinstance(anchors, str | os.PathLike):
         if Path(anchors).suffix.lower() not in JSON_SUFFIXES:
             return "features"
-        anchors = [record for _, record in islice(json_lines(Path(anchors)), 1)] or [""]
+        anchors = [record for _, record in islice(json_records(Path(anchors)), 1)] or [""]
     if not isinstance(anchors, list | tuple) or not anchors:
         return "text" if isinstance(anchors, TextAnchors) else "features"
     if not isinstance(first := anchors[0], Mapping):

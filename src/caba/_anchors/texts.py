@@ -1,4 +1,4 @@
-"""Anchors that are conversations or text, read from JSON Lines.
+"""Anchors that are conversations or text, read from JSON Lines or a JSON list.
 
 This checks their shape. Which tokens are scored is left to the language model's tokenizer.
 """
@@ -6,22 +6,23 @@ This checks their shape. Which tokens are scored is left to the language model's
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import from_json
-
-from caba._anchors.limits import LONGEST_LINE, MOST_TEXT_BYTES, MOST_TEXTS, require_size, too_many
 from caba._anchors.names import require_distinct
+from caba._anchors.sharegpt import as_function, chat_message
 from caba._errors import InputError, some
+from caba._files.limits import MOST_TEXTS, too_many
+from caba._files.records import json_records, parse_record
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _FORMS = "'messages', 'prompt' (with or without 'completion') or 'text'"
-_KEYS = ("id", "tag", "task", "messages", "tools", "prompt", "completion", "text")
+_CONVERSATIONS = ("conversations", "conversation")
+_KEYS = ("id", "tag", "task", "messages", "system", "tools", "prompt", "completion", "text", *_CONVERSATIONS)
 _REPLY_SYNONYMS = ("response", "output", "answer", "reply", "target", "chosen")
 
 
@@ -99,7 +100,7 @@ class TextAnchors:
 
 
 def read_texts(anchors: Any) -> TextAnchors:
-    """Read a JSON Lines file, or take the same records, or plain strings, from Python.
+    """Read a JSON file, or take the same records, or plain strings, from Python.
 
     Raises:
         InputError: A record is malformed, or ids repeat.
@@ -107,8 +108,7 @@ def read_texts(anchors: Any) -> TextAnchors:
     if isinstance(anchors, TextAnchors):
         return anchors
     if isinstance(anchors, str | os.PathLike):
-        source = str(anchors)
-        records = ((f"{source}, line {line}", record) for line, record in json_lines(Path(anchors)))
+        source, records = str(anchors), json_records(Path(anchors))
     elif isinstance(anchors, Iterable) and not isinstance(anchors, Mapping):
         source, records = "anchors", ((f"anchors[{n}]", record) for n, record in enumerate(anchors))
     else:
@@ -122,48 +122,6 @@ def read_texts(anchors: Any) -> TextAnchors:
         raise too_many(source, MOST_TEXTS)
     require_distinct([item.id for item in items], source)
     return TextAnchors(source, items)
-
-
-def json_lines(path: Path) -> Iterator[tuple[int, Any]]:
-    """Each record of a JSON Lines file, with its line number.
-
-    Raises:
-        InputError: The file cannot be read, or a line is not JSON.
-    """
-    return ((number, _parse(line, f"{path}, line {number}")) for number, line in text_lines(path))
-
-
-def text_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Each line that is not blank, with its number.
-
-    Raises:
-        InputError: The file cannot be read, is not UTF-8 or is past a limit.
-    """
-    try:
-        require_size(path, path.stat().st_size, MOST_TEXT_BYTES)
-        with path.open(encoding="utf-8-sig") as file:
-            for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), ""), 1):
-                if len(line) > LONGEST_LINE:
-                    raise InputError(
-                        f"{path}, line {number}: it is longer than {LONGEST_LINE:,} characters, the limit. "
-                        "Write one record on each line."
-                    )
-                if line.strip():
-                    yield number, line
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8 text. Save text anchors as JSON Lines in UTF-8.") from error
-
-
-def _parse(line: str, place: str) -> Any:
-    try:
-        return from_json(line.strip())
-    except ValueError as error:
-        cause = str(error).replace("line 1 ", "")
-        raise InputError(
-            f"{place}: not JSON ({cause}). Text anchors are JSON Lines: one whole object on each line."
-        ) from error
 
 
 def _fields(record: object, known: tuple[str, ...], place: str) -> dict[str, Any]:
@@ -188,7 +146,7 @@ def text_anchor(record: object, number: int, place: str) -> TextAnchor:
     if "id" in fields and not name:
         raise InputError(f"{place}: the id is empty. Give it one, or leave the key out.")
     described = partial(TextAnchor, name or str(number), place, tag, task=task)
-    forms = [key for key in ("messages", "prompt", "text") if fields.get(key)]
+    forms = [key for key in ("messages", *_CONVERSATIONS, "prompt", "text") if fields.get(key)]
     if len(forms) != 1:
         found = (
             f"it has {some(forms)}"
@@ -208,9 +166,11 @@ def text_anchor(record: object, number: int, place: str) -> TextAnchor:
         raise InputError(
             f"{place}: if {other[0]!r} is the reply to score, name it 'completion'; else remove it."
         )
-    if forms == ["messages"] or (forms == ["prompt"] and isinstance(value, list)):
+    if forms[0] not in ("prompt", "text") or (forms == ["prompt"] and isinstance(value, list)):
         messages = [*_messages(value, place), *_messages(completion or [], place)]
-        return described(messages, _objects(fields.get("tools", []), "tools", place))
+        tools = _objects(fields.get("tools") or [], "tools", place)
+        tools = list(map(as_function, tools)) if forms[0] in _CONVERSATIONS else tools
+        return described(_with_system(messages, fields.get("system"), place), tools)
     if fields.get("tools"):
         raise InputError(f"{place}: 'tools' reach the model through a chat template. Write it as 'messages'.")
     if not isinstance(value, str) or not isinstance(fields.get("completion", ""), str):
@@ -220,9 +180,23 @@ def text_anchor(record: object, number: int, place: str) -> TextAnchor:
     return described(prompt=value, completion=completion or "")
 
 
+def _with_system(messages: list[dict[str, Any]], system: object, place: str) -> list[dict[str, Any]]:
+    """ShareGPT and some chat APIs keep the system prompt beside the turns."""
+    if not system:
+        return messages
+    first = _message({"role": "system", "content": system}, f"{place}, 'system'")
+    if not messages or messages[0]["role"] != "system":
+        return [first, *messages]
+    if messages[0]["content"] != first["content"]:
+        raise InputError(f"{place}: 'system' and the first message are different system prompts. Keep one.")
+    return messages
+
+
 def _objects(value: object, name: str, place: str) -> list[dict[str, Any]]:
     # Data sets often hold nested structures as JSON strings.
-    items = _parse(value, f"{place}, {name!r}") if isinstance(value, str) and value[:1] == "[" else value
+    items = (
+        parse_record(value, f"{place}, {name!r}") if isinstance(value, str) and value[:1] == "[" else value
+    )
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         raise InputError(f"{place}: {name!r} must be a list of objects.")
     return items
@@ -234,7 +208,9 @@ def _messages(value: object, place: str) -> list[dict[str, Any]]:
 
 
 def _message(turn: object, place: str) -> dict[str, Any]:
-    message = _fields(turn, ("role", "content", "tool_calls"), place)
+    message = _fields(turn, ("role", "content", "tool_calls", "from", "value"), place)
+    if "from" in message and "role" not in message:
+        message = chat_message(message, place)
     role = message["role"] = str(message.get("role", "")).strip().lower()
     if role not in _ROLES:
         raise InputError(f"{place}: its 'role' is {role!r}. Use one of {', '.join(_ROLES)}.")
@@ -256,6 +232,6 @@ def _tool_call(call: dict[str, Any], place: str) -> dict[str, Any]:
     if isinstance(function, dict) and isinstance(arguments := function.get("arguments"), str):
         return {
             **call,
-            "function": {**function, "arguments": _parse(arguments or "{}", f"{place}, arguments")},
+            "function": {**function, "arguments": parse_record(arguments or "{}", f"{place}, arguments")},
         }
     return call

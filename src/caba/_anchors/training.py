@@ -6,17 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic_core import from_json
 
 from caba._anchors.feature_files import ARRAY_SUFFIXES, read_features
 from caba._anchors.features import FeatureAnchors
 from caba._anchors.input_files import columns_of, described, read_inputs
 from caba._anchors.inputs import InputAnchors
-from caba._anchors.limits import MOST_TEXT_BYTES, require_size
 from caba._anchors.names import DESCRIPTIONS
 from caba._anchors.sets import JSON_SUFFIXES, AnchorSet, kind_of
-from caba._anchors.texts import TextAnchors, json_lines, text_lines
+from caba._anchors.texts import TextAnchors
 from caba._errors import InputError
+from caba._files.records import json_records, text_lines
 
 _TEXT_KEYS = ("messages", "conversations", "prompt", "text")
 
@@ -32,7 +31,7 @@ def holds_raw_inputs(data: Any, keys: Sequence[str] = ()) -> bool:
     if path and path.suffix.lower() in (*ARRAY_SUFFIXES, ".txt"):
         return path.suffix.lower() == ".txt"
     if kind_of(data) == "text":
-        first = next((record for _, record in json_lines(path)), None) if path else data[0]
+        first = next((record for _, record in json_records(path)), None) if path else data[0]
         names = {str(key).lower(): v for key, v in first.items()} if isinstance(first, Mapping) else {}
         numbers = (isinstance(v, int | float) for name, v in names.items() if name not in DESCRIPTIONS)
         return any(numbers) and names.keys().isdisjoint(_TEXT_KEYS)
@@ -96,25 +95,10 @@ def training_records(data: Any) -> Iterator[tuple[str, object]]:
     path = Path(data)
     if path.suffix.lower() in ARRAY_SUFFIXES:
         raise InputError(f"{path}: this holds features, and the anchors are text. Give the training text.")
-    if path.suffix.lower() == ".json" and isinstance(records := _document(path), list):
-        return ((f"{path}, item {number}", record) for number, record in enumerate(records))
-    read = (
-        json_lines
-        if path.suffix.lower() in JSON_SUFFIXES
-        else text_lines
-        if path.suffix.lower() == ".txt"
-        else _rows
-    )
+    if path.suffix.lower() in JSON_SUFFIXES:
+        return json_records(path)
+    read = text_lines if path.suffix.lower() == ".txt" else _rows
     return ((f"{path}, line {line}", record) for line, record in read(path))
-
-
-def _document(path: Path) -> object:
-    """The file as one JSON value, or None: it may be JSON Lines, whose reader names any fault."""
-    try:
-        require_size(path, path.stat().st_size, MOST_TEXT_BYTES)
-        return from_json(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError):
-        return None
 
 
 def _rows(path: Path) -> Iterator[tuple[int, object]]:

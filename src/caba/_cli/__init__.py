@@ -7,6 +7,8 @@ heavy.
 import atexit
 import gc as collector
 import importlib
+import io
+import sys
 from difflib import get_close_matches
 
 import click
@@ -94,6 +96,9 @@ def main() -> None:
 
     Exit status: 0 accept or done, 2 bad usage or input, 3 reject, 4 defer, 5 verification failed.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks must not cost the verdict.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Importing torch and transformers makes a million objects, and sweeping them costs over a second.
     collector.set_threshold(50_000)
     atexit.register(collector.freeze)

@@ -6,9 +6,11 @@ the columns mean, and which values may be missing, is left to the caller.
 
 import csv
 import json
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -16,6 +18,8 @@ from pathlib import Path
 import polars as pl
 
 from caba._errors import InputError, some
+from caba._files import limits
+from caba._files.records import bounded_lines, parse_record, text_lines
 
 LINE = "__line__"
 """The added column that holds each row's line or row number in the file, from 1."""
@@ -81,20 +85,36 @@ def scan_table(path: Path) -> Table:
     if scan is None:
         raise InputError(f"{path}: not a kind of table that caba reads. Save it as {', '.join(_SCANNERS)}.")
     try:
-        if path.stat().st_size == 0:
+        if (size := path.stat().st_size) == 0:
             raise _empty(path)
-        return scan(path)
+        limits.require_size(path, size, limits.MOST_FEATURE_BYTES)
+        with collecting(path):
+            return scan(path)
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror or error}). Check the path.") from error
     except UnicodeDecodeError as error:
         raise InputError(f'{path}: not UTF-8 text. Save it as UTF-8 (in Excel, "CSV UTF-8").') from error
-    except (pl.exceptions.PolarsError, csv.Error) as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(f"{path}: not a readable {path.suffix} file ({cause}). Export it again.") from error
+
+
+@contextmanager
+def collecting(source: object) -> Iterator[None]:
+    """Report what polars finds wrong with a table. Rows are read lazily, so that can be long after opening."""
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, UnicodeEncodeError) as error:
+        cause = str(error).partition("\n")[0][:200]
+        raise InputError(f"{source}: not a readable table ({cause}). Export it again.") from error
 
 
 def _empty(path: Path) -> InputError:
     return InputError(f"{path}: the table has no rows. Check that the export finished.")
+
+
+def _require_narrow(path: Path, columns: int) -> None:
+    if columns > limits.MOST_COLUMNS:
+        raise InputError(
+            f"{path}: it has more than {limits.MOST_COLUMNS:,} columns, the limit. Save wide features as .npy."
+        )
 
 
 def _extent(cells: Sequence[str]) -> int:
@@ -130,6 +150,7 @@ def _find_header(head: Sequence[Sequence[str]]) -> tuple[int, list[str], bool]:
 
 def _named(path: Path, rows: pl.LazyFrame, header: Sequence[str], place: str) -> pl.LazyFrame:
     """Name the leading columns after the header, and drop those with neither a name nor a value."""
+    _require_narrow(path, len(header))
     names = [name.strip() for name in header]
     counts = Counter(name.casefold() for name in [*names, LINE] if name)
     if repeated := [name for name in names if counts[name.casefold()] > 1]:
@@ -144,12 +165,15 @@ def _named(path: Path, rows: pl.LazyFrame, header: Sequence[str], place: str) ->
 
 def _records(path: Path, separator: str, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
     """Each row that holds something, with the line it starts on."""
-    csv.field_size_limit(2**31 - 1)
+    csv.field_size_limit(max(csv.field_size_limit(), limits.LONGEST_LINE))
     with path.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=strict)
+        reader = csv.reader(
+            bounded_lines(file, path), delimiter=separator, skipinitialspace=True, strict=strict
+        )
         line = 1
         try:
             for cells in reader:
+                _require_narrow(path, len(cells))
                 if _extent(cells):
                     yield line, cells
                 line = reader.line_num + 1
@@ -190,10 +214,13 @@ def _scan_plain(path: Path, separator: str, width: int, first_line: int) -> tupl
     The pass is needed because polars pads short rows in silence.
     """
     mark, line = re.escape(separator).replace("\\\t", "\t"), pl.col("line")
-    bare = line.str.replace_all(rf'(^|{mark})"(?:[^"]|"")*"', "${1}_")
+    # Only the row reader can tell a space after a separator from one inside quotation marks.
+    spaced = rf"(?:^|{mark}) [^{mark}]*[^\s\d.,eE+\-{mark}]"
+    irregular = f'["\r]|\x01[^{mark}]|{spaced}'
+    bare = line.str.replace_all(rf'(^|{mark})"(?:[^"]|"")*"', "${1}\x01")
     blank = ~line.str.contains(rf'[^\s"{mark}]')
     whole = (
-        (bare.str.count_matches(separator, literal=True) == width - 1) & ~bare.str.contains('["\r]')
+        (bare.str.count_matches(separator, literal=True) == width - 1) & ~bare.str.contains(irregular)
     ) | blank
     opens, closes = ('"', '"') if separator == "," else (f'(?:^|{mark})[ "]*', f'[ "]*(?:$|{mark})')
     try:
@@ -223,6 +250,7 @@ def _scan_plain(path: Path, separator: str, width: int, first_line: int) -> tupl
 
 def _read_irregular(path: Path, separator: str, width: int, first_line: int) -> tuple[pl.LazyFrame, str]:
     """Read row by row: for values that span lines, loose quotation marks, and to name a ragged row."""
+    limits.require_size(path, path.stat().st_size, limits.MOST_TEXT_BYTES)
     lines, rows = [], []
     for line, cells in _records(path, separator, strict=True):
         if line < first_line:
@@ -254,18 +282,21 @@ def _without_empty_rows(path: Path, rows: pl.LazyFrame) -> pl.LazyFrame:
 
 def _scan_parquet(path: Path) -> Table:
     rows = pl.scan_parquet(path, glob=False)
+    if rows.select(pl.len()).collect().item() > limits.MOST_TABLE_ROWS:
+        raise limits.too_many(path, limits.MOST_TABLE_ROWS)
     header = rows.collect_schema().names()
     rows = rows.with_row_index(LINE, offset=1).select(pl.exclude(LINE), LINE)
     return Table(path, _without_empty_rows(path, _named(path, rows, header, "")))
 
 
 def _read_json_lines(path: Path) -> Table:
-    text = path.read_text(encoding="utf-8-sig")
-    # Split on newline alone: U+2028 may stand unescaped inside a string.
-    lines = pl.Series(text.split("\n")).str.strip_chars()
-    numbers, lines = (lines != "").arg_true() + 1, lines.filter(lines != "")
-    if lines.is_empty():
+    if not (numbered := list(text_lines(path))):
         raise _empty(path)
+    numbers, lines = map(pl.Series, zip(*numbered, strict=True))
+    lines = lines.str.strip_chars()
+    # polars recurses on the stack.
+    for row in (lines.str.count_matches(r"[\[{]") > limits.DEEPEST).arg_true():
+        parse_record(lines[row], f"{path}, line {numbers[row]}")
     try:
         frame = pl.read_ndjson(lines.str.join("\n").item().encode(), infer_schema_length=None)
     except pl.exceptions.PolarsError:
@@ -291,6 +322,11 @@ def _check_json_object(line: str, place: str) -> None:
 def _read_workbook(path: Path) -> Table:
     import fastexcel
 
+    from caba._files.workbooks import require_small_workbook
+
+    require_small_workbook(path)
+    # It would print a line for each empty column.
+    logging.getLogger("fastexcel.types.dtype").setLevel(logging.ERROR)
     try:
         book = fastexcel.read_excel(path)
         sheets = [book.load_sheet(n, header_row=None, skip_rows=0, dtypes="string") for n in book.sheet_names]

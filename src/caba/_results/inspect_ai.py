@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from caba._errors import InputError, some
+from caba._files.limits import MOST_ROWS, MOST_TEXT_BYTES, require_size, too_many
 from caba._results.results import Results, Selection, digest, expecting, from_records, parse_json
 
 if sys.version_info >= (3, 14):
@@ -34,6 +35,7 @@ def read_archive(path: Path, selection: Selection) -> Results:
             names = dict.fromkeys(archive.namelist())
 
             def entry(name: str) -> Any:
+                require_size(f"{path}: {name}", archive.getinfo(name).file_size, MOST_TEXT_BYTES)
                 return parse_json(archive.read(name), f"{path}: {name}")
 
             def samples() -> Iterator[Mapping[str, Any]]:
@@ -75,6 +77,8 @@ def read_log(
         }
         ids = run.get("dataset", {}).get("sample_ids") or dict.fromkeys(item for item, _ in records)
         epochs = range(1, (run.get("config", {}).get("epochs") or 1) + 1)
+        if len(ids) * epochs.stop > MOST_ROWS:
+            raise too_many(path, MOST_ROWS)
         absent = [f"{item} epoch {n}" for item in ids for n in epochs if (str(item), str(n)) not in records]
     if records and absent:
         raise InputError(

@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 
 from caba._errors import InputError, some
-from caba._files.tables import LINE, Table, scan_table
+from caba._files.limits import MOST_RESULT_BYTES, require_size
+from caba._files.tables import LINE, Table, collecting, scan_table
 from caba._results import lm_eval
 from caba._results.lerobot import read_lerobot
 from caba._results.promptfoo import read_promptfoo
@@ -29,7 +30,8 @@ def read_results(source: Any, selection: Selection, *, name: str) -> Results:
     if isinstance(source, Results):
         return source
     if isinstance(source, str | os.PathLike):
-        return _read_path(os.fspath(source), selection)
+        with collecting(source):
+            return _read_path(os.fspath(source), selection)
     if isinstance(source, Mapping):
         tasks = [task for task in source if selection.wants_task(str(task))]
         if not tasks:
@@ -43,6 +45,8 @@ def _read_path(text: str, selection: Selection) -> Results:
     path, chosen = (Path(file), column) if mark and not os.path.exists(text) else (Path(text), None)  # noqa: PTH110
     if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long.
         raise InputError(f"{path}: no such file or folder. Check the path.")
+    if path.is_file():
+        require_size(path, path.stat().st_size, MOST_RESULT_BYTES)
     if path.suffix.lower() == ".json" and not path.is_dir():
         return _read_document(path, parse_json(read_text(path), path), chosen, selection)
     if chosen is not None:

@@ -15,6 +15,8 @@ from typing import Any
 import polars as pl
 
 from caba._errors import InputError, some
+from caba._files.limits import MOST_RESULT_BYTES
+from caba._files.records import open_text
 
 COLUMNS = {
     "task": pl.String,
@@ -127,8 +129,18 @@ def from_records(
     Raises:
         InputError: There are no records, or a task has none of the metrics.
     """
+    with expecting(path, tool):
+        rows = _rows(path, tool, records, selection, default)
+    return Results(str(path), rows, notes=tuple(notes), sources=({"path": str(path), "format": tool},))
+
+
+def _rows(
+    path: Path, tool: str, records: Iterable[Mapping[str, Any]], selection: Selection, default: str | None
+) -> pl.DataFrame:
     by_task: dict[str, list[Mapping[str, Any]]] = {}
     for record in records:
+        if not isinstance(record["task"], str):
+            raise TypeError("a task has no name")
         by_task.setdefault(record["task"], []).append(record)
     if not by_task:
         raise InputError(f"{path} holds no samples. Run {tool} again so that it logs each one.")
@@ -154,10 +166,8 @@ def from_records(
         )
         for metric in metrics:
             scores = pl.Series([as_score(record["scores"].get(metric)) for record in own], dtype=pl.Float64)
-            frames.append(shared.with_columns(metric=pl.lit(metric), score=scores))
-    return Results(
-        str(path), pl.concat(frames), notes=tuple(notes), sources=({"path": str(path), "format": tool},)
-    )
+            frames.append(shared.with_columns(metric=pl.lit(str(metric)), score=scores))
+    return pl.concat(frames)
 
 
 def as_score(value: object) -> float | None:
@@ -179,14 +189,10 @@ def read_text(path: Path) -> str:
     """Read a UTF-8 file.
 
     Raises:
-        InputError: It is missing or is not UTF-8.
+        InputError: It is missing, too large or not UTF-8.
     """
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8 text. Use the file as its tool wrote it.") from error
+    with open_text(path, MOST_RESULT_BYTES) as file:
+        return file.read()
 
 
 def parse_json(text: str | bytes, place: object, *, first_line: int = 1) -> Any:
@@ -199,6 +205,7 @@ def parse_json(text: str | bytes, place: object, *, first_line: int = 1) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         line, cause = first_line + getattr(error, "lineno", 1) - 1, getattr(error, "msg", error)
+        cause = "it nests too deeply" if isinstance(error, RecursionError) else cause
         raise InputError(
             f"{place}, line {line}: not valid JSON ({cause}). Use the whole file, as it was written."
         ) from error
@@ -209,8 +216,8 @@ def expecting(path: Path, tool: str) -> Iterator[None]:
     """Report a file that lacks the shape its tool writes."""
     try:
         yield
-    except (KeyError, IndexError, TypeError, AttributeError) as error:
-        cause = f"no field {error}" if isinstance(error, KeyError) else error
+    except (KeyError, IndexError, TypeError, AttributeError, ValueError, RecursionError) as error:
+        cause = f"no field {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
         raise InputError(
             f"{path}: not laid out as {tool} writes it ({cause}). Use the original file."
         ) from error

@@ -10,6 +10,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from caba._errors import InputError
+from caba._files.limits import DEEPEST, MOST_CONTRACT_BYTES
+from caba._files.records import open_text
 from caba._models.settings import Settings, options
 from caba._receipts.parts import AnchorTerms, RetentionTerms, StoreContract, UtilityTerms
 from caba._retention.rules import Rule
@@ -129,11 +131,18 @@ def read_sections(path: Path, text: str | None = None) -> dict[str, dict[str, An
     Raises:
         InputError: It is not TOML, or has a key that caba does not know.
     """
+    text = _read(path) if text is None else text
     try:
-        sections = tomllib.loads(_read(path) if text is None else text)
-    except tomllib.TOMLDecodeError as error:
+        # tomllib takes memory that grows with the square of a dotted key's length.
+        if any(line.count(".") > DEEPEST for line in text.split("\n") if not line.lstrip().startswith("#")):
+            raise RecursionError
+        sections = tomllib.loads(text)
+    except ValueError as error:
         raise InputError(f"{path}: not valid TOML: {error}.") from error
-    faults = []
+    except RecursionError as error:
+        raise InputError(f"{path}: it nests too deeply. No setting has more than one level.") from error
+    # After a failed save or merge, the defaults would replace a stricter contract.
+    faults = [] if sections else ["it is empty. Restore it, or write [retention] alone for the defaults."]
     for section, values in sections.items():
         if not isinstance(values, dict):
             faults.append(f"{section!r} stands outside any section.{_suggestion(section, None)}")
@@ -219,9 +228,5 @@ def _suggestion(key: str, section: str | None) -> str:
 
 
 def _read(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from error
+    with open_text(path, MOST_CONTRACT_BYTES) as file:
+        return file.read()

@@ -65,6 +65,7 @@ def _by_tag(scores: Scores, limit: Limit, update: Update) -> dict[str, float]:
     names = sorted({tag for tag in tags if tag})
     if not 0 < len(names) <= _MOST_TAGS:
         return {}
-    column = np.array(tags, object)
-    parts = {name: scores.select(column == name) for name in names}
+    places = {name: n for n, name in enumerate(names)}
+    column = np.array([places.get(tag or "", -1) for tag in tags])
+    parts = {name: scores.select(column == n) for name, n in places.items()}
     return {name: replace(limit, count=len(own.anchors)).standing(own).score for name, own in parts.items()}

@@ -1,6 +1,7 @@
 """What the user asked of a gate, and the limits that this puts on a loaded update."""
 
 import math
+import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -71,6 +72,18 @@ class Terms:
             tags = sorted(tag for tag in known if tag)
             found = f"The anchors have the tags {some(tags, 10)}." if tags else "The anchors have no tags."
             raise InputError(f"There is a budget for the tag {unknown[0]!r}, which no anchor has. {found}")
+        spelt = {_loosely(tag): tag for tag in self.tag_budgets}
+        if near := sorted(
+            tag for tag in known if tag and tag not in self.tag_budgets and _loosely(tag) in spelt
+        ):
+            raise InputError(
+                f"Anchors tagged {near[0]!r} would miss the budget for {spelt[_loosely(near[0])]!r}. Spell "
+                "the tag one way, or give each spelling a budget."
+            )
+
+
+def _loosely(tag: str) -> str:
+    return unicodedata.normalize("NFKC", tag).casefold().strip(" .")
 
 
 class Judge:

@@ -3,14 +3,13 @@
 import hashlib
 import io
 import json
-import zipfile
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from caba._anchors.matrix import DAMAGE
 from caba._errors import InputError, some
 from caba._models.linear.head import Head
 from caba._models.update import Identity, Stored
@@ -63,7 +62,7 @@ def _read_head(path: Path) -> tuple[Head, bytes]:
         arrays = _from_npz(content) if path.suffix.lower() == ".npz" else _from_safetensors(content)
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except DAMAGE as error:
         raise InputError(
             f"{path}: not a whole {path.suffix} file of numbers and strings ({error}). Save it again."
         ) from error

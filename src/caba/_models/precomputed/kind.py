@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from caba._anchors.input_files import columns_of, described
 from caba._anchors.inputs import UNNAMED, InputAnchors, objects
+from caba._anchors.matrix import DAMAGE
 from caba._anchors.names import DESCRIPTIONS
 from caba._errors import InputError
 from caba._models.kind import ModelFiles
@@ -41,7 +43,8 @@ class Precomputed(RowKind):
             named = isinstance(model, Mapping) and any(name in model for name in VALUE_NAMES)
             return named or isinstance(model, OutputTable) or hasattr(model, "__array__")
         if model.suffix.lower() == ".npz" and zipfile.is_zipfile(model):
-            with zipfile.ZipFile(model) as archive:
+            # A damaged one is left to the reader of linear heads to name.
+            with suppress(*DAMAGE), zipfile.ZipFile(model) as archive:
                 return any(Path(name).stem.lower() in VALUE_NAMES for name in archive.namelist())
         return model.suffix.lower() in _SUFFIXES and not model.is_dir()
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from caba._anchors.limits import require_size
 from caba._anchors.texts import TextAnchor
 from caba._errors import InputError, some
 from caba._files.folders import Scratch
+from caba._files.limits import require_size
 from caba._files.manifest import json_digest, manifest
 from caba._models.blame import blaming
 from caba._models.kind import ModelFiles

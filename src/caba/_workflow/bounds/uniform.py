@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from caba._anchors.limits import MOST_ROWS
 from caba._errors import InputError
+from caba._files.limits import MOST_ROWS
 from caba._receipts.statement import GateRecord
 from caba._retention import lipschitz
 from caba._retention.domain import Domain, covering_radius, log_anchors_needed, observed_gap
