@@ -8,6 +8,7 @@ least of several runs. Each case keeps part of an update, so the search has larg
 """
 
 import argparse
+import tempfile
 import time
 from collections.abc import Callable
 from copy import deepcopy
@@ -116,7 +117,7 @@ def _(count):
 
 @case("LightGBM")
 def _(count):
-    return retrained(LGBMClassifier(verbose=-1), points, count)
+    return retrained(LGBMClassifier(verbose=-1, n_jobs=1), points, count)
 
 
 @case("MLPClassifier")
@@ -136,6 +137,165 @@ def _(count):
 def _(count):
     found = CASES["LogisticRegression"](count)
     return Case(*(caba.Head(m.coef_, m.intercept_) for m in (found.current, found.candidate)), found.anchors)
+
+
+# The models below have random weights, which cost what trained ones do. Each runs in batches of 32.
+
+
+def nudged(model, scale):
+    import torch
+
+    model = deepcopy(model.eval())
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight += scale * torch.randn_like(weight)
+    return model
+
+
+def batched(run, size=32):
+    import torch
+
+    @torch.no_grad()
+    def forward(model, anchors):
+        return [run(model, anchors[start : start + size]) for start in range(0, len(anchors), size)]
+
+    return forward
+
+
+def words():
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    names = [
+        "pad",
+        "end",
+        "unknown",
+        "user",
+        "assistant",
+        "system",
+        "call",
+        *(f"word{n}" for n in range(2500)),
+    ]
+    core = Tokenizer(models.WordLevel({name: n for n, name in enumerate(names)}, "unknown"))
+    core.pre_tokenizer = pre_tokenizers.Whitespace()
+    template = (
+        "{% for t in tools or [] %}{{ t.name }} {{ t.description }} {% endfor %}"
+        "{% for m in messages %}{{ m.role }} {{ m.content }} "
+        "{% for c in m.tool_calls %}call {{ c.function.name }} {% endfor %}end {% endfor %}"
+        "{% if add_generation_prompt %}assistant {% endif %}"
+    )
+    specials = {"pad_token": "pad", "eos_token": "end"}
+    return PreTrainedTokenizerFast(tokenizer_object=core, chat_template=template, **specials)
+
+
+def transformer(auto, kind, **settings):
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 2507, "hidden_size": 128, "intermediate_size": 512, "num_hidden_layers": 2}
+    sizes |= {"num_attention_heads": 4, "pad_token_id": 0, "eos_token_id": 1}
+    config = transformers.AutoConfig.for_model(kind, **sizes | settings)
+    return nudged(getattr(transformers, f"AutoModelFor{auto}").from_config(config), 0.05)
+
+
+@case("torch: convolutional network")
+def _(count):
+    import torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    blocks = [nn.Conv2d(3, 32, 3, 2), nn.BatchNorm2d(32), nn.ReLU(), nn.Conv2d(32, 64, 3, 2), nn.ReLU()]
+    current = nn.Sequential(*blocks, nn.Flatten(), nn.Linear(64 * 7 * 7, 10)).eval()
+    images = torch.randn(count, 3, 32, 32).numpy()
+    return Case(current, nudged(current, 0.02), images, batched(lambda model, x: model(torch.as_tensor(x))))
+
+
+@case("torch: text classifier")
+def _(count):
+    current, read = transformer("SequenceClassification", "bert", num_labels=10), words()
+    forward = batched(lambda model, texts: model(**read(texts, padding=True, return_tensors="pt")))
+    return Case(current, nudged(current, 0.03), requests(count, 3)[0], forward, {"tokenizer": read})
+
+
+@case("torch: image classifier")
+def _(count):
+    from transformers import ViTImageProcessorPil
+
+    current = transformer("ImageClassification", "vit", num_labels=10, image_size=32, patch_size=8)
+    images, read = (
+        np.random.default_rng(0).integers(256, size=(count, 32, 32, 3)),
+        ViTImageProcessorPil(size=32),
+    )
+    forward = batched(lambda model, part: model(**read(list(part), return_tensors="pt")))
+    return Case(current, nudged(current, 0.02), np.uint8(images), forward, {"tokenizer": read})
+
+
+@case("torch: encoder-decoder")
+def _(count):
+    current = transformer(
+        "Seq2SeqLM", "t5", d_ff=512, d_kv=32, num_decoder_layers=2, decoder_start_token_id=0
+    )
+    read, texts = words(), zip(requests(count, 3)[0], requests(count, 4)[0], strict=True)
+
+    def run(model, part):
+        prompts, replies = ([anchor[key] for anchor in part] for key in ("prompt", "completion"))
+        return model(**read(prompts, text_target=replies, padding=True, return_tensors="pt")).loss
+
+    anchors = [{"prompt": prompt, "completion": reply} for prompt, reply in texts]
+    return Case(current, nudged(current, 0.01), anchors, batched(run), {"tokenizer": read})
+
+
+def policies(count, **options):
+    import torch
+    from stable_baselines3 import PPO
+
+    current, candidate = (PPO("MlpPolicy", "Pendulum-v1", seed=0) for _ in range(2))
+    candidate.policy = nudged(current.policy, 0.1)
+    seen = torch.randn(count, 3).numpy()
+    return Case(current, candidate, seen, batched(lambda model, x: model.predict(x), 256), options)
+
+
+case("torch: PPO policy")(policies)
+case("torch: PPO policy, executed actions")(lambda count: policies(count, audit="actions", budget=0.3))
+
+
+def prompts(count, **options):
+    """A list whose first two entries fail."""
+    import torch
+    import transformers
+
+    model, read, folder = (
+        nudged(transformer("CausalLM", "llama"), 0.1),
+        words(),
+        tempfile.TemporaryDirectory(),
+    )
+    with torch.no_grad():  # So that it calls tools.
+        model.model.embed_tokens.weight[:, 0], model.lm_head.weight[read.vocab["call"], 0] = 5, 1
+    transformers.logging.disable_progress_bar()
+    model.save_pretrained(folder.name)
+    read.save_pretrained(folder.name)
+    system, *others = (" ".join(requests(3, seed)[0]) for seed in range(3))
+    tools = [{"name": f"word{n}", "description": text} for n, text in enumerate(requests(5, 5)[0])]
+    current = {"model": folder.name, "system": system, "tools": tools}
+    offered = [current | {"system": text} for text in (*others, f"word7 {system.partition(' ')[2]}")]
+    texts = zip(requests(count, 3)[0], requests(count, 4)[0], strict=True)
+    anchors = [
+        {"messages": [{"role": "user", "content": q}, {"role": "assistant", "content": a}]} for q, a in texts
+    ]
+
+    def run(_, part, _folder=folder):
+        chats = [[{"role": "system", "content": system}, *anchor["messages"]] for anchor in part]
+        return model(**read.apply_chat_template(chats, tools, padding=True, return_tensors="pt")).logits[
+            0, 0, 0
+        ]
+
+    budget = 1.1 * caba.drift(current, offered[-1], anchors, **options).worst_kl + 0.001
+    return Case(current, offered, anchors, batched(run), options | {"budget": budget})
+
+
+case("torch: list of prompts")(prompts)
+case("torch: list of prompts, choice of tools")(lambda count: prompts(count, audit="tools"))
 
 
 def least(function, *, seconds=1.0):

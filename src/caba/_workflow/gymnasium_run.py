@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from caba._errors import InputError, import_extra
 
@@ -12,8 +13,9 @@ class GymnasiumRun:
     """Play one episode in a fresh environment, for `LiveTest`.
 
     A policy is a function from an observation to an action, or has `predict` as Stable-Baselines3's do, which
-    is asked to be deterministic and is shown observations through its own `VecNormalize`. A policy with state
-    of its own cannot be shared among threads.
+    is asked to be deterministic and is shown observations through its own `VecNormalize`; or is a torch
+    module as the gate takes it, which executes its likeliest action. A policy with state of its own cannot be
+    shared among threads.
 
     Attributes:
         environments: For each task, a Gymnasium id or a function that makes the environment. A task that is
@@ -42,8 +44,9 @@ class GymnasiumRun:
             environment.action_space.seed(seed)
             if hasattr(policy, "reset"):
                 policy.reset()
+            act = _actor(policy, environment.action_space)
             for _ in range(self.max_steps):
-                observation, reward, terminated, truncated, info = environment.step(_act(policy, observation))
+                observation, reward, terminated, truncated, info = environment.step(act(observation))
                 total += float(reward)
                 successes |= {bool(info[key]) for key in ("is_success", "success") if key in info}
                 if terminated or truncated:
@@ -69,9 +72,17 @@ class GymnasiumRun:
             raise InputError(f"Gymnasium cannot make {source!r} for the task {task!r}: {error}") from error
 
 
-def _act(policy: Any, observation: Any) -> Any:
-    if not hasattr(policy, "predict"):
-        return policy(observation)
+def _actor(policy: Any, space: Any) -> Callable[[Any], Any]:
+    if hasattr(policy, "predict"):
+        return partial(_predicted, policy)
+    if hasattr(policy, "state_dict"):
+        from caba._models.modules.serving import actor
+
+        return actor(policy, space)
+    return cast("Callable[[Any], Any]", policy)
+
+
+def _predicted(policy: Any, observation: Any) -> Any:
     # Stable-Baselines3's `predict` leaves normalising to the environment.
     if (normaliser := getattr(policy, "get_vec_normalize_env", lambda: None)()) is not None:
         observation = normaliser.normalize_obs(observation)

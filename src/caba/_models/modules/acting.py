@@ -5,7 +5,7 @@ It runs along their weights or, where they have no such line, offers the candida
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -34,12 +34,8 @@ _RELATIVE_ERROR = 2e-6
 _MOST_NOISE = {"categorical": 1e-6, "gaussian": 1e-4, "actions": 1e-3}
 _READ_TOGETHER, _READ_ALONE, _CHECKED_AFTER_SAVING = 8, 2, 256
 _FIRST_BATCH, _BATCHES, _LARGEST_BATCH = 32, 16, 16384
-
-
-def batch_sizes(count: int) -> tuple[int, int]:
-    """The first and the largest batch, such that a refuted step wastes little of a pass."""
-    first = min(max(_FIRST_BATCH, count // 256), _LARGEST_BATCH)
-    return first, min(max(first, count // _BATCHES), _LARGEST_BATCH)
+# A call of fewer multiplications is mostly Python. A copy of more values costs a page fault for each page.
+_WORTH_A_CALL, _VALUES_IN_A_BATCH = 1 << 23, 1 << 19
 
 
 @dataclass(frozen=True)
@@ -48,6 +44,18 @@ class Bound:
 
     predict: Predict
     anchors: Any
+    weights: int = _WORTH_A_CALL
+
+    @cached_property
+    def batch_sizes(self) -> tuple[int, int]:
+        """The first and the largest batch, such that a refuted step wastes little of a pass."""
+        count = len(self.anchors)
+        size = max(1, sum(values[:1].size for values in self.anchors.columns.values()))
+        # A large input, such as an image, meets each weight many times.
+        least = _WORTH_A_CALL // (max(self.weights, 1) * max(1, size // 16))
+        most = min(_LARGEST_BATCH, max(_FIRST_BATCH, _VALUES_IN_A_BATCH // size))
+        first = min(max(_FIRST_BATCH, least, count // 256), most)
+        return first, min(max(first, count // _BATCHES), most)
 
     def __call__(self, model: Any, name: str, rows: Indices) -> Predictions:
         fix = "Give inputs as the model takes them in service."
@@ -182,7 +190,7 @@ class _Path:
         return Comparator(outputs, source.identity(), self.rounding)
 
     def _read(self, source: Source, rows: Indices, progress: Progress, stage: str) -> NDArray[Any]:
-        size, parts = batch_sizes(len(rows))[1], [self.form.values[:0]]
+        size, parts = self.run.batch_sizes[1], [self.form.values[:0]]
         for start in range(0, len(rows), size):
             progress(stage, start, len(rows))
             parts.append(self.run(source.model, source.name, rows[start : start + size]).values)
@@ -215,19 +223,17 @@ class _Path:
         return found
 
 
-def open_acting(
-    old: Source, new: Source, anchors: Any, settings: Settings, predict: Predict, device: str
-) -> Update:
+def open_acting(old: Source, new: Source, run: Bound, settings: Settings, device: str) -> Update:
     """Bind two loaded models to the anchors.
 
     Raises:
         InputError: They fail on the anchors, or their outputs differ in form.
     """
-    path = _Path(old, new, Bound(predict, anchors), settings)
+    path, anchors = _Path(old, new, run, settings), run.anchors
     output, (_, positions, width) = path.form.output, path.form.values.shape
     factors = output.factors if isinstance(output, Categorical) else ()
     names = [f"{n}:{choice}" for n, size in enumerate(factors) for choice in range(size)] or range(width)
-    layout = _Layout(list(names), *batch_sizes(len(anchors)), positions)
+    layout = _Layout(list(names), *run.batch_sizes, positions)
 
     def provenance() -> Provenance:
         return Provenance(old.identity(), new.identity(), path.name, new.kind.libraries_of(new.model), device)

@@ -11,7 +11,7 @@ from torch import nn
 
 from caba._errors import InputError
 from caba._models.kind import ModelFiles
-from caba._models.modules.acting import NOISE_FLOOR, Bound, batch_sizes, open_acting
+from caba._models.modules.acting import NOISE_FLOOR, Bound, open_acting
 from caba._models.modules.description import MissingCodeError
 from caba._models.modules.files import read_module, write_module
 from caba._models.modules.kind import Modules, libraries
@@ -76,16 +76,18 @@ class NetworkKind(RowKind):
 
     def open(self, current: Any, candidate: Any, anchors: Any, settings: Settings) -> Update:  # noqa: ARG002
         old, new = self.located(current, "current"), self.located(candidate, "candidate")
-        run, device = Bound(self.predict, anchors), self.runner.device.type
+        weights = sum(weight.numel() for leaf in leaves(new.model) for weight in leaf.parameters())
+        run, device = Bound(self.predict, anchors, weights), self.runner.device.type
         plain = [(leaf, side.name) for side in (old, new) for leaf in leaves(side.model)]
         classify = [self.classifies(*each, run) for each in plain if len(anchors)]
         if len(plain) == 2 and not (classify and all(classify)):
-            return open_acting(old, new, anchors, self.settings, self.predict, device)
+            return open_acting(old, new, run, self.settings, device)
+        self.batch_size = run.batch_sizes[1]  # type: ignore[misc]  # This worker serves one update.
         update = open_rows(old, new, anchors, self.settings)
         layout: Any = update.layout
         return replace(
             update,
-            layout=RowLayout(layout.classes, *batch_sizes(len(anchors))),
+            layout=RowLayout(layout.classes, *run.batch_sizes),
             provenance=lambda: replace(update.provenance(), device=device),
         )
 

@@ -64,7 +64,7 @@ def predictions(found: Any, *, actions: bool) -> Predictions:
         InputError: It is of a form that cannot be compared.
     """
     if isinstance(found, distributions.Distribution):
-        return _executed(found) if actions else _law(found)
+        return rows(Actions(), mode(found).double()) if actions else _law(found)
     if actions:
         return rows(Actions(), found.values if isinstance(found, Squashed) else found)
     logits = found.logits if isinstance(found, Squashed) else found
@@ -140,17 +140,15 @@ def _settings(transform: Any) -> Any:
     return [type(transform).__name__, *(each.tolist() for each in numbers)]
 
 
-def _executed(law: Any) -> Predictions:
-    def mode(law: Any) -> Any:
-        if isinstance(law, distributions.Independent):
-            return mode(law.base_dist)
-        if isinstance(law, distributions.TransformedDistribution):
-            return distributions.ComposeTransform(law.transforms)(mode(law.base_dist))
-        if isinstance(law, distributions.Categorical):
-            return one_hot(law.logits)
-        return law.mode
-
-    return rows(Actions(), mode(law).double())
+def mode(law: Any) -> Any:
+    """What a deterministic server executes; a choice comes as one-hot."""
+    if isinstance(law, distributions.Independent):
+        return mode(law.base_dist)
+    if isinstance(law, distributions.TransformedDistribution):
+        return distributions.ComposeTransform(law.transforms)(mode(law.base_dist))
+    if isinstance(law, distributions.Categorical):
+        return one_hot(law.logits)
+    return law.mode
 
 
 def one_hot(scores: Tensor) -> Tensor:

@@ -51,6 +51,9 @@ class Agent:
     normaliser: Any
     archive: bytes
 
+    def parameters(self) -> Any:
+        return self.policy.parameters()
+
     def content(self) -> bytes:
         """The file of this very policy."""
         weights = io.BytesIO()

@@ -7,7 +7,7 @@ from typing import Any
 
 from caba._errors import InputError
 from caba._models.kinds import kind_of
-from caba._models.settings import Settings
+from caba._progress import silent
 from caba._receipts.entries import LiveStart
 from caba._receipts.parts import StoredModel
 from caba._store.history import History
@@ -15,7 +15,7 @@ from caba._store.state import State
 from caba._workflow.episodes import Run
 from caba._workflow.live import LiveTest
 from caba._workflow.store.judging import open_attempt, record_verdict
-from caba._workflow.store.models import Checkout
+from caba._workflow.store.models import Checkout, settings_for
 from caba._workflow.store.outcome import Outcome
 from caba._workflow.store.requests import error_account, settings_of
 
@@ -51,7 +51,8 @@ def admit_live(
             stored = checkout(model, name)
             if load is not None:
                 return load(stored.folder)
-            return kind_of(stored).load(stored, Settings(trust_pickle=history.trust_pickle))
+            settings = settings_for(history, state.contract.retention, None, silent, keeping=False)
+            return kind_of(stored).load(stored, settings)
 
         comparators = {d.comparator for d in request.demands}
         policies = {n: policy(state.versions[n].model, f"v{n}") for n in comparators}
