@@ -60,9 +60,7 @@ def add_domain(folder, domain, **terms):
 
 if __name__ == "__main__":
     data = Path(sys.argv[1])
-    print(
-        "| New domain | Step | Worst KL | Flips | New, ungated | New, gated | With 3 violations | Old, change |"
-    )
+    print("| New domain | Step | Worst KL | Flips | New, ungated | Gated | With 3 violations | Old, change |")
     print("|---" * 8 + "|")
     for name in read(data, "domains"):
         if name not in OLD:

@@ -22,7 +22,18 @@ def test_docstring_examples(name):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/gate.md", "docs/utility.md", "docs/live-evaluation.md", "docs/audit.md"]
+    "page",
+    [
+        "README.md",
+        "docs/audit.md",
+        "docs/bounds.md",
+        "docs/contracts.md",
+        "docs/gate.md",
+        "docs/guide-classifier.md",
+        "docs/live-evaluation.md",
+        "docs/models.md",
+        "docs/utility.md",
+    ],
 )
 def test_examples_hold_what_they_assert(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -31,6 +42,15 @@ def test_examples_hold_what_they_assert(page, tmp_path, monkeypatch):
     for example in examples:
         assert "assert " in example
         exec(example, {})
+
+
+@pytest.mark.parametrize("page", ["docs/guide-policy.md", "docs/torch-models.md"])
+def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
+    code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL))
+    assert "assert " in code
+    exec(code, {})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -103,7 +103,7 @@ class InputAnchors:
 
     def inputs(self, anchors: Indices | slice, *, copy: bool = True) -> Any:
         """These anchors: an array if they came as one, else a dict of arrays by column."""
-        own = "O" if copy else None
+        own: Any = "O" if copy else None
         part = {name: np.require(values[anchors], requirements=own) for name, values in self.columns.items()}
         return part.get(UNNAMED, part)
 

@@ -82,7 +82,7 @@ def print_outcome(outcome: "Outcome") -> None:
 
     rule, worst = outcome.contract.rule, {r.name: r.worst_anchor for r in outcome.references}
     whole = "" if outcome.step else "Whole candidate"
-    facts = {"Step": f"{outcome.step:g}"}
+    facts = {"Step": f"{outcome.step:g}", "Path": outcome.contract.path}
     for own in outcome.budgets:
         name = f"From reference {own.reference}" if own.reference else whole or rule.heading
         anchor = worst[own.reference] if own.reference else outcome.worst_anchor

@@ -29,6 +29,7 @@ class Estimators(RowKind):
         "memory, as .skops or the boosters' own files, or as pickles under --trust-pickle"
     )
     line_name = "coefficients"
+    batch_size = 65536  # A Pipeline spends milliseconds on each call.
 
     def recognises(self, model: Any) -> bool:
         if isinstance(model, Path):
