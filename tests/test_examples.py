@@ -11,7 +11,7 @@ import pytest
 import caba
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 WITH_EXAMPLES = [name for name in caba.__all__ if ">>>" in getattr(caba, name).__doc__]
 
 

@@ -54,7 +54,7 @@ def draw(result, figure):
     moved.set(
         title="Staged models: worst change on an old task, points", xlabel="Worst KL, nats", xscale="log"
     )
-    moved.legend(loc="lower left")
+    moved.legend(loc="lower center")
     values, errors = error_bars([arm["success"] for arm in result["arms"]])
     names = [f"{arm['candidate']}, {arm['keys']}" for arm in result["arms"]]
     colours = [_COLOURS[arm["candidate"]] for arm in result["arms"]]
