@@ -1,11 +1,10 @@
-"""Repair of a linear head: a convex fit, with the lightest penalty under which held-out drift fits.
+"""Repair of a linear head: a convex fit under each of several penalties, of which held-out rows choose one.
 
 The loss is cross-entropy on the task, the penalty on the rehearsal rows' KL, cross-entropy on those of them
 that have labels, and a quadratic term. That last holds the update back in directions in which no rehearsal
 row happens to be near a boundary, though an anchor may be.
 """
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,7 +20,7 @@ from caba._models.linear.head import Head, affine_logits
 from caba._models.linear.update import aligned, open_heads
 from caba._models.update import Update
 from caba._progress import Progress, silent
-from caba._repair.job import Ending, Job, Repaired, fitting_step
+from caba._repair.job import Job, Repaired
 from caba._repair.penalty import penalty, penalty_slope
 from caba._repair.trial import NewInputs, OldInputs, Sample, Trial
 from caba._retention.divergence import log_softmax, softmax
@@ -29,8 +28,8 @@ from caba._retention.labels import NO_LABEL, UNKNOWN_LABEL
 from caba._retention.scores import Indices
 
 _ROOM = 0.9
-_LIGHTEST, _HEAVIEST, _ROUNDS, _ITERATIONS = 0.01, 300.0, 6, 30
-_QUADRATIC, _RIDGE = 0.1, 0.1
+_WEIGHTS, _ITERATIONS = (3.0, 1.0, 0.3, 0.1, 0.03), 30
+_QUADRATIC, _RIDGE = 3.0, 0.01
 _MOST_HELD_OUT, _MOST_VALUES, _WIDEST_WHITENED = 2000, 1 << 25, 4096
 # A class that only the candidate allows starts this many nats below its bias there.
 _NEW_CLASS_HANDICAP = 10
@@ -42,33 +41,46 @@ class _Rows:
     labels: Indices
 
 
+class _Lessons:
+    """Task rows and then rehearsal rows, with what a head should say on them.
+
+    Attributes:
+        targets: A label or, on the task, the candidate's probabilities. Each set's rows weigh 1 together.
+    """
+
+    def __init__(self, candidate: Head, task: _Rows, old: _Rows) -> None:
+        self.features, self.old = np.concatenate([task.features, old.features]), slice(len(task.labels), None)
+        logits = _logits(candidate, self.features)
+        self.targets = softmax(logits)
+        self.targets[self.old] = 0
+        labels = np.concatenate([task.labels, old.labels])
+        (rows,) = np.nonzero((labels >= 0) & (logits[np.arange(len(labels)), labels] > -np.inf))
+        self.targets[rows] = labels[rows, None] == np.arange(candidate.choices)
+        self.targets[: len(task.labels)] /= len(task.labels)
+        self.targets[self.old] /= len(old.labels)
+
+    def cross_entropy(self, head: Head) -> float:
+        return float(-(self.targets * _logs(_logits(head, self.features))).sum())
+
+
 class _Problem:
     """The loss, in coordinates in which the quadratic term is a plain sum of squares."""
 
-    def __init__(self, current: Head, candidate: Head, task: _Rows, old: _Rows, budget: float) -> None:
-        self._like, self._budget, self._count = candidate, budget, len(task.labels)
+    def __init__(self, current: Head, candidate: Head, lessons: _Lessons, budget: float) -> None:
+        self._like, self._budget, self._targets, self._old = candidate, budget, lessons.targets, lessons.old
         self._weight, bias = current.weight.astype(np.float64), current.bias.astype(np.float64)
         self._bias = np.where(bias == -np.inf, candidate.bias.astype(np.float64) - _NEW_CLASS_HANDICAP, bias)
-        features = np.concatenate([task.features, old.features])
-        self._start = affine_logits(self._weight, self._bias, [features])
-        self._kept = log_softmax(np, affine_logits(current.weight, current.bias, [old.features]))
-        # Cross-entropy's targets, each row's weight included.
-        wanted = softmax(affine_logits(candidate.weight, candidate.bias, [task.features]))
-        self._targets = np.concatenate([wanted, np.zeros_like(self._kept)])
-        labels = np.concatenate([task.labels, old.labels])
-        (rows,) = np.nonzero((labels >= 0) & (self._start[np.arange(len(labels)), labels] > -np.inf))
-        self._targets[rows] = labels[rows, None] == np.arange(candidate.choices)
-        self._targets[: self._count] /= self._count
-        self._targets[self._count :] /= len(old.labels)
-        self._whiten(features)
+        self._start = affine_logits(self._weight, self._bias, [lessons.features])
+        self._kept = _logs(_logits(current, lessons.features[self._old]))
+        self._whiten(lessons.features)
 
     def _whiten(self, features: NDArray[np.float64]) -> None:
-        self._centre, spread = features[self._count :].mean(0), features.std(0)
+        self._centre, spread = features[self._old].mean(0), features.std(0)
         self._spread = np.where(spread > 1e-9 * np.abs(self._centre), spread, np.inf)
         scaled = ((features - self._centre) / self._spread).astype(np.float32)
         self._mixing = None
         if scaled.shape[1] <= _WIDEST_WHITENED:
-            old, identity = scaled[self._count :], np.eye(scaled.shape[1], dtype=np.float32)
+            old, identity = scaled[self._old], np.eye(scaled.shape[1], dtype=np.float32)
             root = linalg.cholesky(old.T @ old / len(old) + _RIDGE * identity, lower=True)
             self._mixing = linalg.solve_triangular(root, identity, lower=True)
             scaled = scaled @ self._mixing.T
@@ -99,12 +111,12 @@ class _Problem:
 
     def _loss(self, update: NDArray[np.float64], weight: float) -> tuple[float, NDArray[np.float64]]:
         # A logistic head has one row of weights for its two columns of logits.
-        free, old = slice(-len(self._bias), None), slice(self._count, None)
+        free, old = slice(-len(self._bias), None), self._old
         logits = self._start.copy(order="F")
         logits[:, free] += self._inputs @ update.reshape(len(self._bias), -1).T.astype(np.float32)
-        logs = log_softmax(np, logits).clip(min=-1e4)
+        logs = _logs(logits)
         chances, kept = np.exp(logs), np.exp(self._kept)
-        kl = (kept * (self._kept.clip(min=-1e4) - logs[old])).sum(1)
+        kl = (kept * (self._kept - logs[old])).sum(1)
         loss = -(self._targets * logs).sum() + weight * (
             penalty(kl, self._budget).mean() + _QUADRATIC / 2 * update @ update
         )
@@ -130,13 +142,13 @@ def repair_head(
         classes=whole.classes or start.head.classes,
         features=whole.features or start.head.features,
     )
-    (task_rows, new_sample), (old_rows, old_sample) = (
-        _split(open_heads(start, replace(end, head=whole), data), data, job) for data in (task, old)
+    trained, held_out, (new_sample, old_sample) = zip(
+        *(_split(open_heads(start, replace(end, head=whole), data), data, job) for data in (task, old)),
+        strict=True,
     )
     trial = Trial(OldInputs(old_sample, start.head), NewInputs(new_sample, whole), job.budget)
-    problem = _Problem(start.head, whole, task_rows, old_rows, job.budget)
-    update, weight, rounds, ending = _lightest(problem, trial, job, progress)
-    head = problem.head(update)
+    problem = _Problem(start.head, whole, _Lessons(whole, *trained), job.budget)
+    head, weight, rounds = _best(problem, _Lessons(whole, *held_out), trial, job, progress)
     after = trial.figures(head)
     return Repaired(
         lambda folder: (folder / f"model{end.suffix}").write_bytes(head_bytes(head, end.suffix)),
@@ -146,36 +158,39 @@ def repair_head(
         trial.new.skill(start.head),
         trial.figures(whole),
         after,
-        trial.new.skill(problem.head(fitting_step(after.worst_kl, job.budget) * update)),
+        after,
         weight,
         rounds,
-        ending,
+        "time" if rounds < len(_WEIGHTS) else "fits" if after.worst_kl <= job.budget else "rounds",
         (len(new_sample.rows), len(old_sample.rows)),
     )
 
 
-def _lightest(
-    problem: _Problem, trial: Trial, job: Job, progress: Progress
-) -> tuple[NDArray[np.float64], float, int, Ending]:
-    """Bisect the logarithm of the penalty's weight. A smaller budget needs a heavier one."""
-    low, high = _LIGHTEST, _HEAVIEST * max(1.0, (0.05 / job.budget) ** 0.5)
-    update, best = problem.nothing(), None
-    for rounds in range(1, _ROUNDS + 1):
-        progress("Fitting", rounds - 1, _ROUNDS)
-        weight = math.sqrt(low * high)
+def _best(
+    problem: _Problem, held_out: _Lessons, trial: Trial, job: Job, progress: Progress
+) -> tuple[Head, float, int]:
+    """Under each weight, scale the fit until held-out drift fits. Keep the one with the least held-out loss.
+
+    A light penalty scaled far down often beats a heavy one kept whole: it points nearer the best head.
+    """
+    update, found = problem.nothing(), []
+    for weight in _WEIGHTS:
+        progress("Fitting", len(found), len(_WEIGHTS))
         update = problem.fit(weight, update)
-        if trial.old.drift(problem.head(update)).kl.max() <= _ROOM * job.budget:
-            best, high = (update, weight), weight
-        else:
-            low = weight
+
+        def excess(step: float, update: NDArray[np.float64] = update) -> float:
+            return float(trial.old.drift(problem.head(step * update)).kl.max()) - _ROOM * job.budget
+
+        step = 1.0 if excess(1) <= 0 else 0.0 if excess(0) >= 0 else optimize.brentq(excess, 0, 1, rtol=1e-3)
+        head = problem.head(step * update)
+        found.append((held_out.cross_entropy(head), weight, head))
         if job.out_of_time:
             break
-    if best:
-        return *best, rounds, "fits"
-    return update, weight, rounds, "rounds" if rounds == _ROUNDS else "time"
+    _, weight, head = min(found, key=lambda each: each[0])
+    return head, weight, len(found)
 
 
-def _split(update: Update, data: FeatureAnchors, job: Job) -> tuple[_Rows, Sample]:
+def _split(update: Update, data: FeatureAnchors, job: Job) -> tuple[_Rows, _Rows, Sample]:
     everything = np.arange(len(data))
     labels = update.labels(everything) if update.labels else np.full(len(data), NO_LABEL)
     if len(unknown := np.flatnonzero(labels == UNKNOWN_LABEL)):
@@ -193,4 +208,17 @@ def _split(update: Update, data: FeatureAnchors, job: Job) -> tuple[_Rows, Sampl
         data.id,
         update.labels,
     )
-    return _Rows(data.inputs(trained), labels[trained]), sample
+    return (
+        _Rows(data.inputs(trained), labels[trained]),
+        _Rows(data.inputs(held_out), labels[held_out]),
+        sample,
+    )
+
+
+def _logits(head: Head, features: NDArray[np.float64]) -> NDArray[np.float64]:
+    return affine_logits(head.weight, head.bias, [features])
+
+
+def _logs(logits: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Log-probabilities, finite even for a class that is ruled out."""
+    return np.asarray(log_softmax(np, logits).clip(min=-1e4))

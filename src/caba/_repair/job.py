@@ -28,6 +28,7 @@ class Job:
     Attributes:
         time_limit: In seconds.
         resume: A file in which long training keeps its progress.
+        admit: Called with both models' identities before long training, so that it can refuse them.
 
     Raises:
         InputError: A value is out of range.
@@ -36,12 +37,12 @@ class Job:
     budget: float
     seed: int
     time_limit: float | None
-    resume: Path | None
+    resume: Path | None = None
+    admit: Callable[[Identity, Identity], None] = lambda *_: None  # noqa: E731
     started: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.budget, Real) and 0 < self.budget < math.inf):
-            raise InputError(f"The budget is {self.budget}; a repair needs one above 0, such as 0.05.")
+        require_budget(self.budget)
         if not (isinstance(self.seed, Integral) and 0 <= self.seed < 1 << 32):
             raise InputError(f"The seed is {self.seed}; give a whole number from 0 to {(1 << 32) - 1:,}.")
         if self.time_limit is not None and not self.time_limit > 0:
@@ -90,6 +91,16 @@ class Repaired:
     ending: Ending
     held_out: tuple[int, int]
     written: int = 0
+
+
+def require_budget(budget: float) -> None:
+    """Refuse a budget that training cannot aim at.
+
+    Raises:
+        InputError: It is not a positive number.
+    """
+    if not (isinstance(budget, Real) and 0 < budget < math.inf):
+        raise InputError(f"The budget is {budget}; give a finite number above 0, such as 0.05.")
 
 
 def fitting_step(worst_kl: float, budget: float) -> float:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,11 @@ from caba._files.manifest import manifest_digest
 from caba._models.kind import Kind
 from caba._models.kinds import common_kind
 from caba._models.settings import Settings
+from caba._models.update import Identity
 from caba._progress import Progress, silent
 from caba._repair.job import FEWEST_INPUTS, Ending, Job, Repaired
 from caba._repair.trial import Figures, Skill
-from caba._workflow.repair_output import require_replaceable, resume_file, write_repair
+from caba._workflow.repair_output import require_replaceable, require_same_models, resume_file, write_repair
 
 # Losing less of the candidate's skill than both of these is the price of retention, not a conflict.
 _TOLERATED_LOSS, _TOLERATED_SHARE_OF_GAIN = 0.1, 0.25
@@ -131,16 +132,19 @@ def repair(
         >>> caba.gate(current, candidate, anchors).step
         0.15
         >>> repaired = caba.repair(current, candidate, task=new, rehearsal=old)
-        >>> caba.gate(current, repaired.model, anchors).step, repaired.after.agreement > 0.9
-        (1.0, True)
+        >>> caba.gate(current, repaired.model, anchors).step > 0.8, repaired.after.agreement > 0.9
+        (True, True)
     """
     folder = None if out is None else Path(out)
-    job = Job(budget, seed, time_limit, folder and resume_file(folder))
+    job = Job(budget, seed, time_limit)
     settings, kind = Settings.of(options, progress, gating=True), common_kind(current, candidate)
     new, old = read_lessons(kind, task, "task"), read_lessons(kind, rehearsal, "rehearsal")
     new, old = _labelled(new, task_labels, "task"), _labelled(old, rehearsal_labels, "rehearsal")
     if folder:
         require_replaceable(folder, (current, candidate))
+        job = replace(
+            job, resume=resume_file(folder), admit=lambda *both: require_same_models(folder, _digests(*both))
+        )
     result = repaired(kind, current, candidate, new, old, job, settings)
     if folder:
         result.save(folder)
@@ -200,15 +204,14 @@ def repaired(
         found.ending,
         dict(zip(("task", "rehearsal"), found.held_out, strict=True)),
         found.written,
-        {
-            "current": manifest_digest(found.current.files),
-            "candidate": manifest_digest(found.candidate.files),
-            "task": task.digest,
-            "rehearsal": rehearsal.digest,
-        },
+        _digests(found.current, found.candidate) | {"task": task.digest, "rehearsal": rehearsal.digest},
         job.seconds,
         found,
     )
+
+
+def _digests(current: Identity, candidate: Identity) -> dict[str, str]:
+    return {"current": manifest_digest(current.files), "candidate": manifest_digest(candidate.files)}
 
 
 def _labelled(data: Any, labels: Sequence[Any] | None, role: str) -> Any:
