@@ -271,7 +271,8 @@ def prompts(count, **options):
         tempfile.TemporaryDirectory(),
     )
     with torch.no_grad():  # So that it calls tools.
-        model.model.embed_tokens.weight[:, 0], model.lm_head.weight[read.vocab["call"], 0] = 5, 1
+        model.model.norm.weight[0], model.lm_head.weight[:, 0] = 1, 0
+        model.model.embed_tokens.weight[:, 0], model.lm_head.weight[read.vocab["call"], 0] = 30, 1.5
     transformers.logging.disable_progress_bar()
     model.save_pretrained(folder.name)
     read.save_pretrained(folder.name)

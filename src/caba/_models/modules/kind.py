@@ -1,7 +1,6 @@
 """Telling a torch module, with no torch. The work is in `networks.py`."""
 
 import json
-from abc import abstractmethod
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,8 +9,7 @@ from numpy.typing import NDArray
 
 from caba._errors import import_extra
 from caba._models.kind import Kind, ModelFiles
-from caba._models.rows.blends import RECIPE, Blend, read_recipe
-from caba._models.rows.sources import inside
+from caba._models.rows.kind import InputKind
 from caba._models.update import Settings, Update
 
 DESCRIPTION_KEY = "caba.module"
@@ -19,7 +17,7 @@ PICKLE_SUFFIXES = (".pt", ".pth")
 _LARGEST_HEADER = 10**8
 
 
-class Deferred(Kind):
+class Deferred(InputKind):
     """A kind that recognises its models by itself, and has a worker for all that needs its framework.
 
     Attributes:
@@ -30,21 +28,6 @@ class Deferred(Kind):
     worker: ClassVar[str]
     extra: ClassVar[str]
     checks_anchors = True
-
-    @abstractmethod
-    def recognises(self, model: Any) -> bool: ...
-
-    def claims(self, model: Any) -> bool:
-        if isinstance(model, Blend):
-            return model.kind.name == self.name
-        if isinstance(model, Path) and (model / RECIPE).is_file():
-            return bool(read_recipe(model)[1]["kind"] == self.name)
-        return self.recognises(inside(model) if isinstance(model, Path) else model)
-
-    def read_anchors(self, source: Any) -> Any:
-        from caba._anchors.input_files import read_inputs
-
-        return read_inputs(source)
 
     def open(self, current: Any, candidate: Any, anchors: Any, settings: Settings) -> Update:
         return self._worker(settings).open(current, candidate, anchors, settings)

@@ -39,7 +39,23 @@ class Line:
     monotone: bool = False
 
 
-class RowKind(Kind):
+class InputKind(Kind):
+    """A kind whose anchors are raw inputs, and whose models may ship as blends."""
+
+    def claims(self, model: Any) -> bool:
+        if isinstance(model, Blend):
+            return model.kind.name == self.name
+        if isinstance(model, Path) and (model / RECIPE).is_file():
+            return bool(read_recipe(model)[1]["kind"] == self.name)
+        return self.recognises(inside(model) if isinstance(model, Path) else model)
+
+    def read_anchors(self, source: Any) -> Any:
+        from caba._anchors.input_files import read_inputs
+
+        return read_inputs(source)
+
+
+class RowKind(InputKind):
     """Subclass this to add a kind of classifier, and call `register()` on an instance.
 
     Give it a `name`, and write `recognises`, `read`, `save` and `logits`. It then works in `drift`, `gate`
@@ -121,18 +137,6 @@ class RowKind(Kind):
 
     def libraries_of(self, model: Any) -> tuple[str, ...]:  # noqa: ARG002
         return self.libraries
-
-    def claims(self, model: Any) -> bool:
-        if isinstance(model, Blend):
-            return model.kind.name == self.name
-        if isinstance(model, Path) and (model / RECIPE).is_file():
-            return bool(read_recipe(model)[1]["kind"] == self.name)
-        return self.recognises(inside(model) if isinstance(model, Path) else model)
-
-    def read_anchors(self, source: Any) -> Any:
-        from caba._anchors.input_files import read_inputs
-
-        return read_inputs(source)
 
     def open(self, current: Any, candidate: Any, anchors: Any, settings: Settings) -> Update:
         from caba._models.rows.update import open_rows
