@@ -272,7 +272,7 @@ def prompts(count, **options):
     )
     with torch.no_grad():  # So that it calls tools.
         model.model.norm.weight[0], model.lm_head.weight[:, 0] = 1, 0
-        model.model.embed_tokens.weight[:, 0], model.lm_head.weight[read.vocab["call"], 0] = 30, 1.5
+        model.model.embed_tokens.weight[:, 0], model.lm_head.weight[read.vocab["call"], 0] = 8, 2.5
     transformers.logging.disable_progress_bar()
     model.save_pretrained(folder.name)
     read.save_pretrained(folder.name)
@@ -291,7 +291,7 @@ def prompts(count, **options):
             0, 0, 0
         ]
 
-    budget = 1.1 * caba.drift(current, offered[-1], anchors, **options).worst_kl + 0.001
+    budget = 1.1 * caba.drift(current, offered[-1], anchors, **options).worst_kl + 1e-4
     return Case(current, offered, anchors, batched(run), options | {"budget": budget})
 
 
