@@ -261,7 +261,7 @@ case("torch: PPO policy, executed actions")(lambda count: policies(count, audit=
 
 
 def prompts(count, **options):
-    """A list whose first two entries fail."""
+    """A list of three, of which the last is known to fit."""
     import torch
     import transformers
 
