@@ -5,6 +5,8 @@ name the input, what was found and the fix, and hold no terminal markup.
 """
 
 import importlib
+import shlex
+import sys
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -53,6 +55,18 @@ def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise InputError(
-            f"{purpose} needs {error.name}, which is not installed. "
-            f"In caba's source folder, run: pip install '.[{extra}]'"
+            f"{purpose} needs {error.name}, which is not installed. Run: {install_command(extra)}"
         ) from error
+
+
+def install_command(extra: str) -> str:
+    """What adds an extra to this very installation, whether it came from a folder, a wheel or git.
+
+    It names the interpreter, since an installer elsewhere would look for caba in an index.
+    """
+    from importlib.metadata import distribution
+
+    python = shlex.quote(sys.executable)
+    if (distribution("caba").read_text("INSTALLER") or "").strip() == "uv":
+        return f'uv pip install --python {python} "caba[{extra}]"'
+    return f'{python} -m pip install "caba[{extra}]"'

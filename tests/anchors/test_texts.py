@@ -5,6 +5,7 @@ import pytest
 import caba
 from caba._anchors import texts
 from caba._anchors.texts import read_texts
+from caba._files import records
 
 CHAT = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
 RECORDS = [
@@ -13,8 +14,6 @@ RECORDS = [
     {"prompt": "Once"},
     {"text": "One\u2028line\x85only"},
 ]
-from caba._files import records
-
 LINES = [json.dumps(record, ensure_ascii=False) for record in RECORDS]
 
 
@@ -85,6 +84,7 @@ def test_logged_tool_arguments_become_an_object():
         ('{"text": "a", "completion": "b"}', "goes with 'prompt'"),
         ('{"text": "a", "Text": "b"}', "appears twice"),
         ('{"id": " ", "text": "a"}', "the id is empty"),
+        ('{"prompt": "a", "system": "b"}', "Write it as 'messages'"),
         ('{"prompt": "a", "tools": [{}]}', "Write it as 'messages'"),
         ('{"messages": [{"role": "human", "content": "a"}]}', "message 1: its 'role' is 'human'"),
         ('{"messages": [{"role": "user", "content": [{"type": "image"}]}]}', "must be text"),

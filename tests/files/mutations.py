@@ -6,12 +6,12 @@ import zipfile
 
 TOKENS = [
     *(bytes([byte]) for byte in b"\0\xff\xc3\r\n\t \"',;|[]{}=.-#\\"),
-    b"\xef\xbb\xbf", b"\xe2\x80\xa8", b"\\ud800", b"NaN", b"-Infinity", b"1e999", b"9" * 40, b"9" * 5000, b"null",
-    b"true", b"__line__", b"^.*$", b"*", b"[" * 3000, b"\n\n", b"id", b"1979-05-27",
+    b"\xef\xbb\xbf", b"\xe2\x80\xa8", b"\\ud800", b"NaN", b"-Infinity", b"1e999", b"9" * 40, b"9" * 5000,
+    b"null", b"true", b"__line__", b"^.*$", b"*", b"[" * 3000, b"\n\n", b"id", b"1979-05-27",
 ]  # fmt: skip
 VALUES = [
-    None, True, 0, -1, 1.5, 10**12, 10**400, float("nan"), float("inf"), "", " ", "x", "[", "\ud800", "\0", "^.*$",
-    [], {}, [None], [[]], [{}], ["x"], [1, "x"], {"x": None}, {"": {}}, [[1], [1, 2]],
+    None, True, 0, -1, 1.5, 10**12, 10**400, float("nan"), float("inf"), "", " ", "x", "[", "\ud800", "\0",
+    "^.*$", [], {}, [None], [[]], [{}], ["x"], [1, "x"], {"x": None}, {"": {}}, [[1], [1, 2]],
 ]  # fmt: skip
 
 

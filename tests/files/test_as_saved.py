@@ -99,6 +99,16 @@ def test_a_row_of_totals_is_not_an_anchor_but_a_row_named_total_is(kind):
     assert len(read_anchors(saved("a.csv", "id,x,y\na,1.5,2\nb,2,5\nTotal,9,1\n"), kind)) == 3
 
 
+def test_examples_follow_the_order_of_the_anchors_columns():
+    store = caba.Store.init(head())
+    store.add_anchors(world.anchors())
+    store.add_task("old")
+    examples = world.examples(200, seed=4)
+    examples.select(reversed(examples.columns)).write_csv("examples.csv")
+    outcome = store.propose(head(skill=1), utility="examples.csv")
+    assert [claim.candidate_score for claim in outcome.utility.claims] == [1, 1]
+
+
 def test_a_tag_in_another_case_never_escapes_its_budget():
     anchors = world.frame(world.rows("old", 2, 1), tag=["safety", "Safety"])
     with pytest.raises(caba.InputError, match="'Safety' would miss the budget for 'safety'"):
@@ -132,3 +142,11 @@ def test_a_terminal_that_knows_only_ascii():
         [sys.executable, "-m", "caba", "compare", "r.csv", "r.csv"], env=environment, capture_output=True
     )
     assert (run.returncode, rb"caf\xe9" in run.stdout) == (0, True), run.stderr
+
+
+@pytest.mark.parametrize(
+    "words", [["show", "9" * 5000], ["rollback", "9" * 5000], ["tasks", "add", "caf\udce9"]]
+)
+def test_arguments_that_python_itself_cannot_take(cli, words):
+    caba.Store.init(head())
+    assert cli(*words).status == 2

@@ -41,7 +41,7 @@ TOOLS = {
         "samples": [{"id": 1, "epoch": 1, "input": [{"role": "user", "content": "q"}], "scores": {"s": {"value": "C"}}}],  # noqa: E501
     },
     "promptfoo.json": {"results": {"results": [PROMPTFOO_ROW]}},
-    "lerobot.json": {"per_task": [{"task_group": "g", "task_id": 0, "metrics": {"successes": [True, False]}}]},
+    "lerobot.json": {"per_task": [{"task_group": "g", "task_id": 0, "metrics": {"successes": [True, False]}}]},  # noqa: E501
     "episodes.json": {"per_episode": [{"episode_ix": 0, "seed": 1, "success": True}]},
     "samples_t_2025-01-01T00-00-00.jsonl": {"doc_id": 0, "doc": {}, "resps": [], "filter": "none", "metrics": ["acc"], "doc_hash": "h", "acc": 1},  # noqa: E501
 }  # fmt: skip

@@ -14,8 +14,7 @@ from tests.store import world
 from tests.store.world import head
 
 
-def shown(browser, result):
-    page = browser.new_page(offline=True)
+def shown(page, result):
     page.set_content(result._repr_html_())
     assert page.locator("script, img, a, style").count() == 0
     return page.inner_text("body")
@@ -36,10 +35,11 @@ def test_each_result_shows_its_verdict_and_figures_and_names_stay_text(browser, 
         (store, ["v1 serves", "first\t60\tv0"]),
         (store.propose(head(skill=1.1)), ["STAGED", "Serving v1", "first/"]),
     ]
+    page = browser.new_page(offline=True)
     for subject, parts in expected:
-        text = shown(browser, subject)
+        text = shown(page, subject)
         assert [part for part in parts if part not in text] == []
-    assert "first/" not in shown(browser, store.propose(head(drift=50), blind=True))
+    assert "first/" not in shown(page, store.propose(head(drift=50), blind=True))
 
 
 def test_a_card_holds_no_anchors_text():

@@ -171,6 +171,16 @@ def column_order(anchors: FeatureAnchors, like: FeatureAnchors) -> list[int] | s
     return slice(None)
 
 
+def in_order_of(rows: Same, like: AnchorSet) -> Same:
+    """Features with the same column names as another set, in its order. Anything else stays as it is."""
+    if not (isinstance(rows, FeatureAnchors) and isinstance(like, FeatureAnchors)):
+        return rows
+    own, wanted = ([name.casefold() for name in each.columns or ()] for each in (rows, like))
+    if own == wanted or sorted(own) != sorted(wanted):
+        return cast(Same, rows)
+    return cast(Same, _joined_features([("", subset(like, [])), ("", rows)], rows.source))
+
+
 def save(anchors: AnchorSet, folder: Path) -> Path:
     """Write one file in a folder. Equal sets give equal bytes. The caller syncs it.
 

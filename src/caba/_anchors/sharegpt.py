@@ -28,7 +28,7 @@ def chat_message(turn: Mapping[str, Any], place: str) -> dict[str, Any]:
     if speaker != "function_call":
         return {"role": _ROLES.get(speaker, speaker), "content": value}
     parsed = parse_record(value, place) if isinstance(value, str) else value
-    calls = parsed if isinstance(parsed, list) else [parsed]
+    calls: list[Any] = parsed if isinstance(parsed, list) else [parsed]
     if not calls or not all(isinstance(call, dict) and "name" in call for call in calls):
         raise InputError(f"{place}: a function_call must be an object with 'name' and 'arguments'.")
     return {"role": "assistant", "content": "", "tool_calls": list(map(as_function, calls))}

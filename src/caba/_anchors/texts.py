@@ -171,8 +171,10 @@ def text_anchor(record: object, number: int, place: str) -> TextAnchor:
         tools = _objects(fields.get("tools") or [], "tools", place)
         tools = list(map(as_function, tools)) if forms[0] in _CONVERSATIONS else tools
         return described(_with_system(messages, fields.get("system"), place), tools)
-    if fields.get("tools"):
-        raise InputError(f"{place}: 'tools' reach the model through a chat template. Write it as 'messages'.")
+    if key := next(filter(fields.get, ("tools", "system")), None):
+        raise InputError(
+            f"{place}: {key!r} needs a chat template to reach the model. Write it as 'messages'."
+        )
     if not isinstance(value, str) or not isinstance(fields.get("completion", ""), str):
         raise InputError(f"{place}: {forms[0]!r} and any 'completion' must be strings.")
     if forms == ["text"]:

@@ -8,6 +8,7 @@ import atexit
 import gc as collector
 import importlib
 import io
+import re
 import sys
 from difflib import get_close_matches
 
@@ -16,10 +17,11 @@ import click
 from caba._cli.output import fail
 from caba._errors import CabaError, unusable
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _SECTIONS = {
     "Start here": ["demo", "completion"],
     "Retention: how far an update drifts": ["drift", "gate", "bounds", "verify"],
-    "Repair: keep the skill, lose the drift": ["repair"],
+    "Repair: keep the skill, lose the drift": ["repair", "calibrate"],
     "Utility: whether it is better, and no worse elsewhere": ["compare", "plan"],
     "A store: say what is protected": ["init", "anchors", "tasks"],
     "A store: decide an update with both keys": ["propose", "admit", "withdraw", "export"],
@@ -68,6 +70,8 @@ class _Commands(click.Group):
         # Read before parsing, so that a usage error is JSON too.
         as_json = "--json" in ctx.args
         try:
+            if garbled := next((word for word in ctx.args if _SURROGATE.search(word)), None):
+                raise CabaError(f"{garbled!r} is not UTF-8, so no receipt could name it. Rename it.")
             return super().invoke(ctx)
         except CabaError as error:
             fail(error, as_json=as_json)

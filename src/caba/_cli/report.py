@@ -34,7 +34,7 @@ def command(subject: str | None, out: Path | None, root: str | None, as_json: bo
     """
     if out is None and not (options["markdown"] or options["junit"]):
         out = Path("report.html")
-    if subject is None or subject.isdecimal():
+    if subject is None or (subject.isdecimal() and len(subject) < 20):
         report = open_store(root).report(out, entry=None if subject is None else int(subject), **options)
     else:
         from caba._workflow.gate_report import gate_statement, result_report

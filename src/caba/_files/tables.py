@@ -98,7 +98,7 @@ def scan_table(path: Path) -> Table:
 
 @contextmanager
 def collecting(source: object) -> Iterator[None]:
-    """Report what polars finds wrong with a table. Rows are read lazily, so that can be long after opening."""
+    """Report what polars finds wrong with a table. Rows are read lazily, so that can come late."""
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, UnicodeEncodeError) as error:
@@ -113,7 +113,7 @@ def _empty(path: Path) -> InputError:
 def _require_narrow(path: Path, columns: int) -> None:
     if columns > limits.MOST_COLUMNS:
         raise InputError(
-            f"{path}: it has more than {limits.MOST_COLUMNS:,} columns, the limit. Save wide features as .npy."
+            f"{path}: it has more than {limits.MOST_COLUMNS:,} columns, the limit. Save features as .npy."
         )
 
 

@@ -1,4 +1,4 @@
-"""Checking that a workbook is within the limits, before the library that would hold all its cells opens it."""
+"""Checking that a workbook is within the limits, before a library holds all of its cells."""
 
 import re
 import zipfile

@@ -169,6 +169,8 @@ class Judge:
             )
         if terms.temperature != 1 and not isinstance(output, Categorical):
             yield f"These models' outputs ({output.name}) have no temperature. Leave it at 1."
+        if terms.temperature != 1 and not self._update.takes_temperature:
+            yield "A choice among tools has no temperature. Leave it at 1, or score tokens without --audit."
         if terms.continuous and not self._update.steps.grows_at(terms.temperature):
             yield (
                 "Drift along this path is not proved to grow with the step, so the step cannot be "

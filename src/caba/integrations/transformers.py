@@ -102,7 +102,7 @@ class GateCallback(transformers.TrainerCallback):  # type: ignore[misc]
             return
         if self.out.exists() and not (self.out.is_dir() and not any(self.out.iterdir())):
             raise InputError(f"{self.out}: it is not empty. Move it, or give the callback another `out`.")
-        with _undisturbed():
+        with _undisturbed(self._trainer.args.device):
             self._prepare()
         self._track(state)
 
@@ -119,7 +119,7 @@ class GateCallback(transformers.TrainerCallback):  # type: ignore[misc]
             return
         # Saved first, so that an error in the gate cannot lose the training.
         candidate = self._saved(self.out / "candidate")
-        with _undisturbed():
+        with _undisturbed(self._trainer.args.device):
             if isinstance(store := self._current, Store):
                 self.result = outcome = store.propose(candidate, **self._options)
                 blind = self._options.get("blind", False)
@@ -155,7 +155,7 @@ class GateCallback(transformers.TrainerCallback):  # type: ignore[misc]
         if self._dev is None or not state.is_world_process_zero or self._measured == state.global_step:
             return
         self._measured = state.global_step
-        with _undisturbed():
+        with _undisturbed(self._trainer.args.device):
             candidate = self._saved(self._scratch.path / "candidate")
             found = drift(self._serving, candidate, self._dev, **self._measuring)
         self._log({f"drift_{name}": getattr(found, name) for name in ("worst_kl", "mean_kl", "flips")})
@@ -184,7 +184,7 @@ def _check_keywords(options: dict[str, Any], current: object) -> None:
 
 
 @contextmanager
-def _undisturbed() -> Iterator[None]:
+def _undisturbed(device: Any) -> Iterator[None]:
     """Loading a model draws random numbers, which would change dropout and the order of the data."""
-    with torch.random.fork_rng(devices=[torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         yield

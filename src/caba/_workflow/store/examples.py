@@ -2,19 +2,20 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
 
 from caba._admission.contract import Contract
-from caba._anchors.sets import content_digests, subset
+from caba._anchors.sets import content_digests, in_order_of, subset
 from caba._errors import InputError, some
 from caba._models.scoring import Examples, correctness, read_examples
 from caba._models.update import Settings, Stored
 from caba._receipts.parts import Demand, Task
 from caba._results.results import COLUMNS, Results
 from caba._store.state import State
+from caba._workflow.store.anchor_sets import Held, comparable
 from caba._workflow.store.freshness import Item
 from caba._workflow.store.requests import fewest_pairs, require_pairs, settings_of
 
@@ -30,13 +31,18 @@ class Labelled:
     unlearnt: set[str]
 
     @classmethod
-    def read(cls, source: Any, state: State, new_task: str | None) -> "Labelled":
+    def read(cls, source: Any, state: State, new_task: str | None, held: Held) -> "Labelled":
         """Read examples. Those that name no task belong to the new task, or else to the only protected one.
 
         Raises:
             InputError: They cannot be read, or it is not clear which task one belongs to.
         """
         examples = read_examples(source, state.current.model.kind)
+        # A head with no names for its features reads them by position, as it does the anchors'.
+        if held.kind.takes_features:
+            examples = replace(
+                examples, anchors=in_order_of(examples.anchors, comparable(held, state).anchors)
+            )
         anchors, protected = examples.anchors, list(state.protected)
         if new_task is None and len(protected) > 1 and None in examples.tasks:
             raise InputError(f"{anchors.source}: give each example a 'task': one of {some(protected, 10)}.")

@@ -98,7 +98,7 @@ def settings_for(
     if code := options.get("architecture"):
         if not history.trust_pickle:
             raise InputError(
-                f"caba.toml names the architecture {code}, which is code. If you trust it, give --trust-pickle."
+                f"caba.toml names the architecture {code}, which is code. To run it, give --trust-pickle."
             )
         options["architecture"] = str(history.root / code) if re.search(r"\.py(:|$)", code) else code
     return Settings(
@@ -126,10 +126,10 @@ def named_model(history: History, name: str | int) -> tuple[str, StoredModel, En
         if state.attempt is None:
             raise InputError("No model is staged. Stage one with caba propose.")
         return name, state.attempt.staged, history.entry(state.attempt.proposal)
-    if match := re.fullmatch(r"serving|v?(\d+)", name):
+    if match := re.fullmatch(r"serving|v?(\d{1,20})", name):
         version, entry = history.version(int(match[1] or state.serving))
         name, model = f"v{version.number}", version.model
-    elif match := re.fullmatch(r"(candidate|staged)-(\d+)", name):
+    elif match := re.fullmatch(r"(candidate|staged)-(\d{1,20})", name):
         entry = history.entry(int(match[2]))
         found = getattr(entry.change, match[1]) if isinstance(entry.change, Proposal) else None
         if found is None:

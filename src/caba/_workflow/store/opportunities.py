@@ -19,6 +19,7 @@ from caba._receipts.entries import Admission, Audit, Override, Proposal, Withdra
 from caba._receipts.parts import Demand, StoredModel, Task
 from caba._results.results import Results
 from caba._store.history import History
+from caba._workflow.store.anchor_sets import held_anchors
 from caba._workflow.store.examples import Labelled
 from caba._workflow.store.freshness import Item, record_items, used_before
 from caba._workflow.store.judging import paired
@@ -87,7 +88,7 @@ def opportunities(
         }
         items = [Item(*row) for row in rows]
     else:
-        examples = Labelled.read(utility, state, None)
+        examples = Labelled.read(utility, state, None, held_anchors(history, state))
         settings, scored = settings_for(history, state.contract.retention, device, progress), {}
         results, items = {}, examples.items
         with history.scratch() as scratch:
