@@ -10,10 +10,11 @@ import pandas as pd
 import pytest
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression, SGDClassifier
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import LinearSVC
 
 import caba
@@ -260,3 +261,30 @@ def test_grafted_heads_must_still_agree_on_their_features():
         caba.gate(
             current, caba.Head(new.weight, new.bias, classes=new.classes, features="encoder-2"), ANCHORS
         )
+
+
+def test_a_threshold_that_probabilities_do_not_show_is_refused():
+    rows, labels = points(200, 3)
+    current, candidate = (
+        make_pipeline(FixedThresholdClassifier(LogisticRegression(), threshold=at)).fit(
+            rows, labels == labels[0]
+        )
+        for at in (0.5, 0.001)
+    )
+    assert (current.predict(ANCHORS) != candidate.predict(ANCHORS)).mean() > 0.05
+    with pytest.raises(caba.InputError, match="threshold"):
+        caba.gate(current, candidate, ANCHORS)
+
+
+def scaled_columns(rows, scales):
+    return np.column_stack([rows[:, column] * scale for column, scale in scales.items()])
+
+
+def test_preprocessing_that_differs_only_in_order_is_other_preprocessing():
+    step = FunctionTransformer(scaled_columns, kw_args={"scales": {0: 1.0, 1: 2.0}})
+    current = make_pipeline(step, LogisticRegression()).fit(*points(200, 3))
+    candidate = deepcopy(current)
+    candidate[0].kw_args = {"scales": {1: 2.0, 0: 1.0}}
+    candidate[1].intercept_ += 1e-3
+    result = caba.gate(current, candidate, ANCHORS)
+    assert (path_of(result), result.step < 1) == ("mixture", True)

@@ -125,3 +125,13 @@ def test_a_changed_backbone_makes_anchors_stale_until_refreshed(storage):
     store.remove_anchors("first")
     store.add_anchors(rows("old", 60, 9))
     assert store.propose(head(drift=0.01, features="encoder-2")).verdict == "accept"
+
+
+def test_a_copy_that_is_left_out_does_not_lose_its_tags_budget():
+    store = caba.Store.init(head(), retention_only=True)
+    contract = store.root / "caba.toml"
+    contract.write_text(contract.read_text().replace("# tag_budgets", "tag_budgets"))
+    store.add_anchors(FIRST, group="first")
+    with pytest.raises(caba.InputError, match="would miss the budget for 'safety'"):
+        store.add_anchors(np.vstack([FIRST[:1], FIRST[:1] / 9]), tag="safety")
+    assert store.add_anchors(np.vstack([FIRST[:1], FIRST[:1] / 9]), tag="march").change.count == 1

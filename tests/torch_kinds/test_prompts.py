@@ -209,3 +209,11 @@ def test_a_shipped_prompt_notices_another_model(model):
 def test_what_would_measure_nothing_is_refused(model, change, options, cause):
     with pytest.raises(caba.InputError, match=cause):
         caba.drift({"model": model}, {"model": model} | change, ANCHORS, **options)
+
+
+def test_a_choice_among_tools_has_no_temperature(model):
+    # A server tempers each token, which the tools' summed probabilities no longer show.
+    prompts = [{"model": model, "system": system} for system in ("", "Be kind")]
+    for pair in (prompts, (model, language.make_adapter(model, Path("adapter")))):
+        with pytest.raises(caba.InputError, match="no temperature"):
+            caba.gate(*pair, asked(NAMES), audit="tools", temperature=0.3, budget=9)

@@ -1,6 +1,6 @@
 """What the verbs need to know about a pair of models and their anchors."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -119,6 +119,9 @@ class Update:
         steps: Which steps the path offers, and what they mean.
         output: What a row of predictions is.
         labels: The right answers, if the anchors have any.
+        takes_temperature: A categorical row is what a server divides by its temperature.
+        in_bfloat16: Predicts as the current model would with bfloat16 products, if the kind can. It is a
+            yardstick for choosing a budget, and decides nothing.
     """
 
     path: UpdatePath
@@ -130,3 +133,5 @@ class Update:
     steps: Steps = field(default_factory=Steps)
     output: Output = field(default_factory=Categorical)
     labels: Labels | None = None
+    takes_temperature: bool = True
+    in_bfloat16: Callable[[Indices], Iterator[Any]] | None = None

@@ -90,9 +90,10 @@ def same(one: Any, other: Any) -> bool:
     if isinstance(one, list | tuple):
         return len(one) == len(other) and all(map(same, one, other))
     if isinstance(one, dict):
-        if all(isinstance(value, int | np.integer) for side in (one, other) for value in side.values()):
-            return bool(one == other)  # A vocabulary.
-        return one.keys() == other.keys() and all(same(one[key], other[key]) for key in one)
+        # A step may make its columns in the order of a mapping's keys.
+        whole = all(isinstance(value, int | np.integer) for side in (one, other) for value in side.values())
+        values = list(one.values()), list(other.values())
+        return list(one) == list(other) and (values[0] == values[1] if whole else same(*values))
     if hasattr(one, "get_params") or type(one).__module__.startswith("sklearn."):
         return same(_state(one), _state(other))
     return bool(np.all(one == other)) or (isinstance(one, float) and np.isnan(one) and np.isnan(other))
@@ -112,7 +113,7 @@ def _on_rows(predict: Any, features: Any, rows: Any) -> Any:
 def _state(part: Any) -> Any:
     state = vars(part) if hasattr(part, "__dict__") else part.__getstate__()
     return (
-        {name: state[name] for name in state.keys() - _CACHES}
+        {name: state[name] for name in sorted(state.keys() - _CACHES)}
         if isinstance(state, dict)
         else state or object()
     )

@@ -18,6 +18,7 @@ from caba._models.update import Settings
 
 _LIBRARIES = ("sklearn", "xgboost", "lightgbm")
 _PART = "caba_part_"
+_THRESHOLDED = ("FixedThresholdClassifier", "TunedThresholdClassifierCV")
 
 
 class Estimators(RowKind):
@@ -118,6 +119,11 @@ def _classifier(model: Any, name: str) -> Any:
             f"{name} is a {type(steps_of(model)[-1]).__name__} with no predict_proba, and drift is "
             "measured on probabilities. caba reads classifiers that give them: train with a loss such as "
             "log_loss, or wrap the model in CalibratedClassifierCV."
+        )
+    if (last := type(steps_of(model)[-1]).__name__) in _THRESHOLDED:
+        raise InputError(
+            f"{name} is a {last}, whose threshold changes its answers and not its probabilities. Gate the "
+            "classifier inside it, estimator_, and apply the threshold to what ships."
         )
     return model
 

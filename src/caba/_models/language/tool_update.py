@@ -89,7 +89,9 @@ def open_tool_choices(current: Any, candidate: Any, anchors: TextAnchors, settin
     path = _ToolPath(tokens, ToolEngine(tokens.weights.engine, turns, anchors.items), layout, anchors)
     origin = replace(update.provenance(), tokens=turns_digest(turns))
     steps = Steps(facts=lambda _: AUDITED)
-    return Update(path, anchors, layout, path, lambda: origin, path.reference, steps, labels=layout.labels)
+    update = Update(path, anchors, layout, path, lambda: origin, path.reference, steps, labels=layout.labels)
+    # A server tempers each token, which the tools' summed probabilities no longer show.
+    return replace(update, takes_temperature=False)
 
 
 def turns_digest(turns: list[list[Turn]]) -> str:

@@ -15,7 +15,7 @@ from caba._models.modules.acting import NOISE_FLOOR, Bound, open_acting
 from caba._models.modules.description import MissingCodeError
 from caba._models.modules.files import read_module, write_module
 from caba._models.modules.kind import Modules, libraries
-from caba._models.modules.predictions import Predictions, predictions, require_logits
+from caba._models.modules.predictions import Predictions, could_be_probabilities, predictions
 from caba._models.modules.running import Runner
 from caba._models.modules.weights import WeightLine, private_copy, require_finite, same_layers, state
 from caba._models.rows.blends import Blend, leaves
@@ -150,9 +150,16 @@ class ModuleKind(NetworkKind):
         return super().open(current, candidate, anchors, self.settings)
 
     def classifies(self, model: Any, name: str, run: Bound) -> bool:
-        if found := super().classifies(model, name, run):
-            require_logits(self.runner.outputs(model, run.anchors.inputs(slice(_CHECKED_ANCHORS // 8))), name)
-        return found
+        if not super().classifies(model, name, run):
+            return False
+        # Read as logits, probabilities would hide nearly all drift. A few anchors clear most modules.
+        samples = (run.anchors.inputs(slice(count)) for count in (_CHECKED_ANCHORS // 8, _CHECKED_ANCHORS))
+        if all(could_be_probabilities(self.runner.outputs(model, inputs)) for inputs in samples):
+            raise InputError(
+                f"{name}: its outputs look like probabilities, and caba cannot see the logits behind them. "
+                "Return the logits, or one softmax or sigmoid of them untouched and outside TorchScript."
+            )
+        return True
 
     def files(self, model: Any, settings: Settings) -> ModelFiles:  # noqa: ARG002
         return _Unbuilt(self.settings).located(model, "model").files

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, distributions
 
 from caba._errors import InputError
-from caba._models.modules.running import Squashed
+from caba._models.modules.running import Traced
 from caba._retention.outputs import Actions, Categorical, Gaussian, Output
 
 _ONE_TO_ONE = (distributions.AffineTransform, distributions.SigmoidTransform, distributions.TanhTransform)
@@ -66,8 +66,8 @@ def predictions(found: Any, *, actions: bool) -> Predictions:
     if isinstance(found, distributions.Distribution):
         return rows(Actions(), mode(found).double()) if actions else _law(found)
     if actions:
-        return rows(Actions(), found.values if isinstance(found, Squashed) else found)
-    logits = found.logits if isinstance(found, Squashed) else found
+        return rows(Actions(), found.values if isinstance(found, Traced) else found)
+    logits = found.logits if isinstance(found, Traced) else found
     if not logits.is_floating_point() or logits.dim() not in (1, 2):
         raise InputError(
             f"The module returns {logits.dtype} values of shape {tuple(logits.shape)}. A classifier returns "
@@ -76,27 +76,15 @@ def predictions(found: Any, *, actions: bool) -> Predictions:
             "--audit actions."
         )
     logits = logits.reshape(len(logits), -1)
-    if isinstance(found, Squashed) and found.function == "sigmoid" and logits.shape[1] > 1:
+    if isinstance(found, Traced) and found.function == "sigmoid" and logits.shape[1] > 1:
         return switches(logits)
     values = switches(logits) if logits.shape[1] == 1 else rows(Categorical(), logits)
     return Predictions(Categorical(), values.values, classifies=True)
 
 
-def require_logits(outputs: Iterable[Any], name: str) -> None:
-    """Refuse probabilities whose logits are not known: read as logits, they would hide nearly all drift.
-
-    Raises:
-        InputError: Every row looks like them.
-    """
-    for found in outputs:
-        if not isinstance(found, Tensor) or found.dim() != 2 or found.shape[1] < 2:
-            return
-        if not ((found >= 0).all() and ((found.sum(dim=1) - 1).abs() < 1e-4).all()):
-            return
-    raise InputError(
-        f"{name}: its outputs look like probabilities, and do not come straight from a softmax. Return their "
-        "logarithms, or the logits."
-    )
+def could_be_probabilities(outputs: Iterable[Any]) -> bool:
+    """Whether outputs lie between 0 and 1, with nothing to show what their logits are."""
+    return all(isinstance(found, Tensor) and not ((found < 0) | (found > 1)).any() for found in outputs)
 
 
 def _law(law: Any) -> Predictions:

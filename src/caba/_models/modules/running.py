@@ -69,41 +69,52 @@ class Runner:
         for rows in self.slices(count, size, tokens=tokens):
             with self.arithmetic() as watcher:
                 found = call({name: t[rows].to(self.device, copy=True) for name, t in tensors.items()})
-            yield watcher.unsquashed(_first(found))
+            yield watcher.traced(_first(found))
 
 
-class Squashed:
-    """A module's output that a softmax or a sigmoid made, with the logits that went in."""
+class Traced:
+    """A module's output that a softmax, a sigmoid or a linear layer made, so that its logits are known."""
 
     def __init__(self, function: str, logits: Tensor, values: Tensor) -> None:
         self.function, self.logits, self.values = function, logits, values
+        # In inference mode, torch does not count the changes made in place.
+        self._version = None if values.is_inference() else values._version
+
+    def is_all_of(self, output: Tensor) -> bool:
+        """Whether the output is these values untouched and, after a softmax, one distribution a row."""
+        return (
+            self._version is not None
+            and (output.data_ptr(), output.numel()) == (self.values.data_ptr(), self.values.numel())
+            and output._version == self._version
+            and output.is_contiguous()
+            and self.values.is_contiguous()
+            and not (self.function == "softmax" and ((output.sum(dim=-1) - 1).abs() > 1e-3).any())
+        )
 
 
 class Watcher(TorchFunctionMode):
-    """Gives large linear layers the tuned product, and remembers the last softmax or sigmoid."""
+    """Tunes large linear layers. Remembers the last one, and the last softmax or sigmoid."""
 
-    _last: Squashed | None = None
+    _linear: Traced | None = None
+    _squashing: Traced | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is nn.functional.linear and len(args) == 3 and _is_large(*args[:2]):
-            return (tuned_product(args[0]) or func)(*args)
+        linear = func is nn.functional.linear
+        if linear and len(args) == 3 and _is_large(*args[:2]):
+            func = tuned_product(args[0]) or func
         result = func(*args, **kwargs or {})
-        if args and (name := getattr(func, "__name__", "")) in _SQUASHING:
-            self._last = Squashed(name, args[0], result)
-            self._version = result._version
+        if linear:
+            self._linear = Traced("linear", result, result)
+        elif args and (name := getattr(func, "__name__", "")) in _SQUASHING:
+            self._squashing = Traced(name, args[0], result)
         return result
 
-    def unsquashed(self, output: Any) -> Any:
-        """The output or, if it is that last result untouched, what made it."""
-        last = self._last
-        if (
-            last is None
-            or not isinstance(output, Tensor)
-            or (output.data_ptr(), output.numel()) != (last.values.data_ptr(), last.values.numel())
-            or output._version != self._version
-        ):
-            return output
-        return Squashed(last.function, last.logits.reshape(output.shape), output)
+    def traced(self, output: Any) -> Any:
+        """The output or, if it is one of those results untouched, what made it."""
+        for last in (self._squashing, self._linear):
+            if last is not None and isinstance(output, Tensor) and last.is_all_of(output):
+                return Traced(last.function, last.logits.reshape(output.shape), output)
+        return output
 
 
 def _is_large(inputs: Tensor, weight: Tensor) -> bool:
@@ -157,7 +168,8 @@ def _first(output: Any) -> Any:
         return logits
     if isinstance(output, tuple | list) and output:
         laws = [part for part in output if isinstance(part, torch.distributions.Distribution)]
-        wide = [part for part in output if isinstance(part, Tensor) and part[:1].numel() > 1]
+        tensors = [part for part in output if isinstance(part, Tensor) and part.dim()]
+        wide = [part for part in tensors if part.shape[:1] != tensors[0].shape[:1] or part[:1].numel() > 1]
         # Two wide tensors could be a mean and a spread, or two heads: one alone would hide drift.
         if len(laws or wide) == 1 and (laws or wide[0] is output[0]):
             return (laws or wide)[0]

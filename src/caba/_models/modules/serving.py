@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from caba._errors import InputError
 from caba._models.modules.predictions import mode
-from caba._models.modules.running import Runner, Squashed
+from caba._models.modules.running import Runner, Traced
 from caba._models.modules.weights import private_copy
 
 
@@ -26,7 +26,7 @@ def actor(module: nn.Module, space: Any) -> Callable[[Any], Any]:
 
     def act(observation: Any) -> Any:
         (found,) = runner.outputs(serving, _batch(observation))
-        found = found.values if isinstance(found, Squashed) else found
+        found = found.values if isinstance(found, Traced) else found
         values = (found if isinstance(found, Tensor) else mode(found)).numpy(force=True)
         if isinstance(space, spaces.Box):
             return np.clip(values.reshape(space.shape), space.low, space.high).astype(space.dtype)

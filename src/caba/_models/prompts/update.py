@@ -187,6 +187,7 @@ class Rivals:
             self._reference,
             steps,
             labels=audit.labels,
+            takes_temperature=not self._settings.audit,
         )
 
     def _reference(self, model: Any, anchors: Indices, progress: Progress) -> Comparator:

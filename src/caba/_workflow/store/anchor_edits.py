@@ -222,16 +222,26 @@ class Editor:
         return name
 
     def _new_ones(self, anchors: AnchorSet) -> AnchorSet:
-        seen = {digest for group in self.held.groups.values() for digest in content_digests(group)}
-        first: dict[str, int] = {}
-        for row, digest in enumerate(content_digests(anchors)):
-            if digest not in seen:
-                first.setdefault(digest, row)
+        tags = {
+            digest: tag
+            for group in self.held.groups.values()
+            for digest, tag in zip(content_digests(group), group.tags, strict=True)
+        }
+        first, budgeted = list[int](), self.state.contract.retention.tag_budgets or {}
+        for row, (digest, tag) in enumerate(zip(content_digests(anchors), anchors.tags, strict=True)):
+            if digest not in tags:
+                tags[digest] = tag
+                first.append(row)
+            elif tag in budgeted and tag != tags[digest]:
+                raise InputError(
+                    f"{anchors.source}: anchor {anchors.id(row)!r} repeats one that lacks its tag, and would "
+                    f"miss the budget for {tag!r}. Remove the other, which caba anchors overlap finds."
+                )
         if not first:
             raise InputError(
                 f"{anchors.source}: the store already holds all {len(anchors):,} of these anchors."
             )
-        return anchors if len(first) == len(anchors) else subset(anchors, list(first.values()))
+        return anchors if len(first) == len(anchors) else subset(anchors, first)
 
     def _require_fit(self, anchors: AnchorSet) -> None:
         history, state, kind = self.history, self.state, self.held.kind
