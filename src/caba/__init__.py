@@ -3,8 +3,10 @@
 Names load on first use, so that importing caba costs no numeric library.
 """
 
-import importlib
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
+
+from caba._errors import import_extra
 
 if TYPE_CHECKING:
     from caba._admission.account import ErrorAccount as ErrorAccount
@@ -19,10 +21,11 @@ if TYPE_CHECKING:
     from caba._models.kinds import load as load
     from caba._models.linear.head import Head as Head
     from caba._models.rows.kind import RowKind as RowKind
+    from caba._repair.loss import RetentionLoss as RetentionLoss
     from caba._workflow.bounds.verb import bounds as bounds
+    from caba._workflow.calibrate import calibrate as calibrate
     from caba._workflow.compare import compare as compare
     from caba._workflow.drift import drift as drift
-    from caba._workflow.findings import Drift as Drift
     from caba._workflow.gate import GateResult as GateResult
     from caba._workflow.gate import gate as gate
     from caba._workflow.gymnasium_run import GymnasiumRun as GymnasiumRun
@@ -35,7 +38,6 @@ if TYPE_CHECKING:
 _HOMES = {
     "CabaError": "_errors",
     "Comparison": "_admission.decision",
-    "Drift": "_workflow.findings",
     "ErrorAccount": "_admission.account",
     "GateResult": "_workflow.gate",
     "GymnasiumRun": "_workflow.gymnasium_run",
@@ -44,10 +46,12 @@ _HOMES = {
     "LiveTest": "_workflow.live",
     "Round": "_admission.audit",
     "RowKind": "_models.rows.kind",
+    "RetentionLoss": "_repair.loss",
     "Store": "_workflow.store.api",
     "VerificationError": "_errors",
     "audit": "_admission.audit",
     "bounds": "_workflow.bounds.verb",
+    "calibrate": "_workflow.calibrate",
     "compare": "_workflow.compare",
     "drift": "_workflow.drift",
     "gate": "_workflow.gate",
@@ -58,13 +62,15 @@ _HOMES = {
     "split": "_anchors.splitting",
     "verify": "_workflow.verify",
 }
-__all__ = sorted(_HOMES)
+# help() and a star import load every name listed, and one needs torch.
+__all__ = sorted(name for name in _HOMES if name != "RetentionLoss" or find_spec("torch"))
 
 
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'caba' has no attribute {name!r}")
-    globals()[name] = value = getattr(importlib.import_module(f"caba.{_HOMES[name]}"), name)
+    home = import_extra(f"caba.{_HOMES[name]}", extra="llm", purpose=f"caba.{name}")
+    globals()[name] = value = getattr(home, name)
     return value
 
 

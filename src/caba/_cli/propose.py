@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from caba._cli.output import progress_bar
+from caba._cli.repair_options import repair_options
 from caba._cli.retention_options import candidate_argument
 from caba._cli.store_options import device_option, open_store, reason_option, trust_option, writing
 from caba._cli.store_view import finish
@@ -34,6 +35,8 @@ from caba._cli.utility_options import by_task
 @click.option("--trace", is_flag=True, help="Measure every step in full. Slower; the same answer.")
 @click.option("--blind", is_flag=True, help="Name no anchor, so that the output can go to whoever trains.")
 @click.option("--distil", metavar="FILE", help="Inputs on which to distil a mixture of too many models.")
+@click.option("--repair", is_flag=True, help="Repair the candidate first, on --task and --rehearsal.")
+@repair_options(required=False)
 @device_option
 @trust_option
 @writing

@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from caba._cli.output import console, json_option, print_json, printable, progress_bar, table
-from caba._cli.repair_options import language_options, repair_options
+from caba._cli.repair_options import repair_options
+from caba._cli.retention_options import all_of, setting_options
 
 if TYPE_CHECKING:
     from caba._workflow.repair import RepairResult
+
+_FOR_LANGUAGE_MODELS = {"max_rank", "device", "tokenizer", "chat_template", "max_new_tokens"}
 
 
 @click.command("repair")
@@ -24,7 +27,7 @@ if TYPE_CHECKING:
     help="A new folder for the model and repair.json.",
 )
 @click.option("--budget", default=0.05, help="The most KL, in nats, at any scored position.")
-@language_options
+@all_of(*setting_options(gating=True, among=_FOR_LANGUAGE_MODELS))
 @json_option
 def command(as_json: bool, **arguments: Any) -> None:
     """Train a candidate that keeps its new skill and drifts less.
@@ -39,11 +42,14 @@ def command(as_json: bool, **arguments: Any) -> None:
     if as_json:
         print_json(result.record | {"model": str(arguments["out"])})
         return
-    show(result)
-    console().print(f"\nWrote the repaired model to {printable(arguments['out'])} ({result.seconds:.3g} s).")
+    _show(result)
+    out = printable(arguments["out"])
+    console().print(
+        f"\nWrote the repaired model to {out} ({result.seconds:.3g} s). Gate it next, on the anchors."
+    )
 
 
-def show(result: "RepairResult") -> None:
+def _show(result: "RepairResult") -> None:
     """Print the outcome, and the held-out figures before and after."""
     console().print(printable(result.reason), soft_wrap=not console().is_terminal)
     models = ("Current", "Candidate", "Repaired")

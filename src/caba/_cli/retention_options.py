@@ -10,6 +10,8 @@ from caba._cli.output import json_option
 from caba._models.settings import options
 from caba._retention.rules import CONTRACTS, DIVERGENCES
 
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
 MODELS_HELP = """CURRENT and CANDIDATE are two models of one kind: linear heads (.npz or .safetensors);
 scikit-learn, XGBoost or LightGBM models; tables of probabilities; torch models and policies; or language
 models, as a hub name, a transformers folder or a PEFT adapter folder."""
@@ -69,21 +71,21 @@ def setting_options(*, gating: bool, among: Collection[str] | None = None) -> li
     ]
 
 
-def model_options(command: Callable[..., None]) -> Callable[..., None]:
-    """The settings that some kinds of model need to be run."""
-    for option in reversed(setting_options(gating=False)):
-        command = option(command)
-    return command
-
-
-def with_models_and(
-    *own: Callable[..., Any], gating: bool = False
-) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """The shared arguments, with a command's own options where help should list them."""
+def all_of(*options: Decorator) -> Decorator:
+    """Several options as one decorator, in the order that help should list them."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        for option in reversed([*_INPUTS, *own, *_CONTRACT, *setting_options(gating=gating), json_option]):
+        for option in reversed(options):
             command = option(command)
         return command
 
     return decorate
+
+
+model_options = all_of(*setting_options(gating=False))
+"""The settings that some kinds of model need to be run."""
+
+
+def with_models_and(*own: Decorator, gating: bool = False) -> Decorator:
+    """The shared arguments, with a command's own options where help should list them."""
+    return all_of(*_INPUTS, *own, *_CONTRACT, *setting_options(gating=gating), json_option)

@@ -118,6 +118,18 @@ class Intent(Part):
     anchors: list[str]
 
 
+class RepairRecord(Part):
+    """The repair that made a proposal's candidate: the digests of what went in, and how it ended."""
+
+    original: Sha256
+    """The candidate before repair."""
+    task: Sha256
+    rehearsal: Sha256
+    seed: Count
+    ending: Literal["fits", "time", "rounds"]
+    summary: str
+
+
 class Proposal(_Shipping):
     """The retention key's decision. `version` is set if nothing more was required."""
 
@@ -134,6 +146,7 @@ class Proposal(_Shipping):
     staged: StoredModel | None
     gate: GateRecord
     intent: Intent | None
+    repair: RepairRecord | None
     new_task: str | None
     demands: list[Demand]
     request: Request | None

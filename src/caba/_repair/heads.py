@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, optimize
+from threadpoolctl import threadpool_limits
 
 from caba._anchors.features import FeatureAnchors
 from caba._anchors.sets import content_digests
@@ -147,8 +148,10 @@ def repair_head(
         strict=True,
     )
     trial = Trial(OldInputs(old_sample, start.head), NewInputs(new_sample, whole), job.budget)
-    problem = _Problem(start.head, whole, _Lessons(whole, *trained), job.budget)
-    head, weight, rounds = _best(problem, _Lessons(whole, *held_out), trial, job, progress)
+    # SciPy and NumPy each bring a BLAS, whose threads spin while the other's work.
+    with threadpool_limits(1):
+        problem = _Problem(start.head, whole, _Lessons(whole, *trained), job.budget)
+        head, weight, rounds = _best(problem, _Lessons(whole, *held_out), trial, job, progress)
     after = trial.figures(head)
     return Repaired(
         lambda folder: (folder / f"model{end.suffix}").write_bytes(head_bytes(head, end.suffix)),

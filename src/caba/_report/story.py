@@ -219,6 +219,8 @@ def _warnings(change: form.Change, proposal: form.Proposal | None, history: Hist
     if proposal and proposal.proposed_before:
         times = "once" if proposal.proposed_before == 1 else counted(proposal.proposed_before, "time")
         warnings.append(f"This candidate had been proposed {times} before.")
+    if proposal and proposal.repair:
+        warnings.append(f"The candidate was repaired first. {proposal.repair.summary}")
     if proposal and (intent := proposal.intent):
         exempt = f"{counted(len(intent.anchors), 'anchor')} tagged {', '.join(intent.tags)}"
         warnings.append(f"An intended change exempted {exempt}: {intent.reason}")

@@ -10,6 +10,7 @@ from typing import Any
 from caba._anchors.features import FeatureAnchors
 from caba._anchors.overlap import overlap
 from caba._anchors.sets import content_digests
+from caba._display import card
 from caba._errors import InputError, import_extra, some
 from caba._files.manifest import manifest_digest
 from caba._models.kind import Kind
@@ -67,6 +68,11 @@ class RepairResult:
     def model(self) -> Any:
         """The repaired model, as its own library's object."""
         return self._repaired.model()
+
+    def _repr_html_(self) -> str:
+        models = {"Candidate": self.before, "Repaired": self.after}
+        rows = [{"Held out": name, **vars(own), "hardest": None} for name, own in models.items()]
+        return card("repair", self.reason, {"Budget": self.budget, "Rounds": self.rounds}, rows)
 
     @property
     def record(self) -> dict[str, Any]:
@@ -235,9 +241,9 @@ def _outcome(found: Repaired, job: Job) -> str:
     else:
         state = f"{drift}, over the budget of {job.budget:g}. Scaled to fit, it keeps {_skill_kept(found)}."
     if found.ending != "time":
-        return f"{state} Gate it next, on the anchors."
-    further = "Run the same command to go on" if job.resume and job.resume.exists() else "Allow more time"
-    return f"The time limit was reached. {state} {further}, or gate this one."
+        return state
+    further = "Run the same command to go on." if job.resume and job.resume.exists() else "Allow more time."
+    return f"{state} The time limit was reached. {further}"
 
 
 def _conflict(found: Repaired, task: Any, rehearsal: Any) -> str:

@@ -102,6 +102,11 @@ class Engine:
         return self._shortcuts.tail is not None
 
     @property
+    def is_plain_causal(self) -> bool:
+        """Whether it reads one sequence of tokens, and its head can be run apart."""
+        return self.splits and not self.model.config.is_encoder_decoder
+
+    @property
     def context(self) -> float:
         """The most tokens that the model reads at once."""
         config = self.model.config.get_text_config()

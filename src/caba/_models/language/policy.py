@@ -6,6 +6,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from caba._files.folders import Scratch
 from caba._models.language.engine import Engine, Weights, disagreement
 from caba._models.language.loading import quietly
 from caba._models.language.reading import Keeper
+from caba._models.language.readout import head_inputs
 from caba._models.language.tokens import Passage, TokenLayout, tokens_digest
 from caba._progress import Progress
 from caba._retention.scores import Indices
@@ -131,6 +133,19 @@ class Reader:
     def predict_first(self, anchors: Indices, counts: Indices) -> Iterator[Tensor]:
         outputs = self.outputs(anchors)
         return outputs.logits(torch.cat([outputs.get(a)[:n] for a, n in zip(anchors, counts, strict=True)]))
+
+    def predict_in_bfloat16(self, anchors: Indices) -> Iterator[Tensor]:
+        """Like `predict`, with the inputs and outputs of every matrix product rounded."""
+        outputs, model, device = self.outputs(np.empty(0, np.intp)), self.engine.model, self.engine.device
+        self.engine.wear(self.weights)
+        features = []
+        with torch.no_grad(), torch.autocast(device.type, torch.bfloat16):
+            for passage in chain.from_iterable(self.layout.passages[anchor] for anchor in anchors.tolist()):
+                tokens = torch.as_tensor(passage.tokens, device=device)[None]
+                features.append(head_inputs(model, partial(model, input_ids=tokens))[passage.scored])
+        return (
+            logits.bfloat16().float() for logits in outputs.logits(torch.cat(features).bfloat16().float())
+        )
 
     def read_all(self, anchors: Indices, keeper: Keeper | None, progress: Progress, stage: str) -> Outputs:
         """Read anchors at one go, since changing weights between batches would cost more than the batches."""

@@ -28,7 +28,8 @@ class _FrozenProduct(autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, product: Product) -> Tensor:
         ctx.weight, ctx.product = weight, product
-        return product(inputs, weight, bias)
+        # Detached, since a view made here could not be changed in place, as LoRA layers do.
+        return product(inputs, weight, bias).detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:

@@ -148,4 +148,7 @@ def open_language_models(current: Any, candidate: Any, anchors: TextAnchors, set
     layout = TokenLayout(passages, tokenizer, row)
     path = _LanguagePath(weights, layout, origin, settings, keeper, ships_tokenizer(old, new), old.is_adapter)
     labels = partial(layout.labels, unanswered={n for n, own in enumerate(encoded) if own.open_prompt})
-    return Update(path, anchors, layout, path, lambda: origin, path.reference, labels=labels)
+    halved = path.current.predict_in_bfloat16 if engine.is_plain_causal else None
+    return Update(
+        path, anchors, layout, path, lambda: origin, path.reference, labels=labels, in_bfloat16=halved
+    )

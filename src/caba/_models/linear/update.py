@@ -61,6 +61,15 @@ class _HeadPolicy:
     def predict_at(self, anchor: int, position: int) -> NDArray[np.float64]:  # noqa: ARG002
         return affine_logits(self.weight, self.bias, [self.path.rows.anchors.row(anchor)])
 
+    def predict_in_bfloat16(self, anchors: Indices) -> Iterator[NDArray[np.float64]]:
+        from ml_dtypes import bfloat16
+
+        def rounded(values: NDArray[Any]) -> NDArray[np.float64]:
+            return values.astype(bfloat16).astype(np.float64)
+
+        pieces = list(map(rounded, self.path.rows.pieces(anchors)))
+        yield rounded(affine_logits(rounded(self.weight), rounded(self.bias), pieces))
+
     def save(self, folder: Path) -> None:
         (folder / f"model{self.path.suffix}").write_bytes(head_bytes(self.model(), self.path.suffix))
 
@@ -134,6 +143,7 @@ def open_heads(old: HeadFile, new: HeadFile, anchors: FeatureAnchors) -> Update:
         reference,
         Steps(monotone=True),
         labels=labels if anchors.has_labels else None,
+        in_bfloat16=path.current.predict_in_bfloat16,
     )
 
 

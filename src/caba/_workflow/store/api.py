@@ -138,6 +138,11 @@ class Store:
         trace: bool = False,
         blind: bool = False,
         distil: Any = None,
+        repair: bool = False,
+        task: Any = None,
+        rehearsal: Any = None,
+        seed: int = 0,
+        time_limit: float | None = None,
         device: str | None = None,
         progress: Progress = silent,
     ) -> "Outcome":
@@ -157,6 +162,11 @@ class Store:
             trace: Measure every step in full.
             blind: Name no anchor in the outcome, which can then go to whoever trains.
             distil: Inputs, none of them an anchor, on which to distil a mixture of too many models.
+            repair: Repair the candidate against the serving version first, as `caba.repair` does.
+            task: The repair's task data. None of it may be an anchor, or among the `utility` examples.
+            rehearsal: Its rehearsal data, likewise.
+            seed: Its seed.
+            time_limit: Its limit, in seconds.
             device: Where a language model runs.
             progress: Called with a stage's name, the units done and their total.
         """
@@ -165,6 +175,7 @@ class Store:
         options = Options(
             utility=utility, new_task=new_task, items=items, live=live, intends=_names(intends),
             reason=reason, trace=trace, blind=blind, distil=distil, device=device, progress=progress,
+            repair=repair, task=task, rehearsal=rehearsal, seed=seed, time_limit=time_limit,
         )  # fmt: skip
         return propose(self._history, candidate, options)
 
@@ -271,7 +282,7 @@ class Store:
     def show(self, entry: int | str | None = None) -> "Entry":
         """An entry: by its number, by the version that it made, such as "v3", or by default the last."""
         text = str(self._history.head().number if entry is None else entry).lower()
-        if not text.removeprefix("v").isdecimal():
+        if not text.removeprefix("v").isdecimal() or len(text) > 20:
             raise InputError(f"{entry!r} is neither an entry's number nor a version, such as v3.")
         return self._history.version(int(text[1:]))[1] if text[0] == "v" else self._history.entry(int(text))
 
@@ -346,7 +357,7 @@ class Store:
     def bounds(self, version: int | str | None = None, **options: Any) -> "Bounds":
         """What holds beyond the anchors for the update that made a version, by default the serving one.
 
-        The options are those of `caba.bounds` that describe the inputs. A `sample` is logged, and is no longer
+        The options are those of `caba.bounds` that describe the inputs. A `sample` is logged, and is not
         fresh afterwards.
         """
         from caba._workflow.store.bounds import store_bounds

@@ -89,16 +89,22 @@ def guard_for(held: Held, state: State, intends: Collection[str]) -> Guard:
     return Guard(active, [anchor.id for anchor in protecting.members if anchor.tag in intends])
 
 
+def serving_for(candidate: Stored, state: State, checkout: Checkout) -> Stored:
+    """The serving version, as the model that this candidate updates."""
+    current = checkout(state.current.model, f"v{state.serving}")
+    if candidate.base and state.current.model.address is None:
+        # A checkpoint that the store shipped is known only by where the candidate was trained on it.
+        return replace(current, address=candidate.base.address)
+    return current
+
+
 def run_gate(
     state: State, guard: Guard, candidate: Stored, checkout: Checkout, settings: Settings, *, trace: bool
 ) -> tuple[Decision, Update, Terms]:
     """Find the largest step."""
     rules = state.contract.retention
     terms = terms_of(rules, trace=trace)
-    current = checkout(state.current.model, f"v{state.serving}")
-    if candidate.base and state.current.model.address is None:
-        # A checkpoint that the store shipped is known only by where the candidate was trained on it.
-        current = replace(current, address=candidate.base.address)
+    current = serving_for(candidate, state, checkout)
     update = open_shared(current, candidate, guard.active.anchors, settings, allow_empty=True)
     pinned = np.array([anchor.reference for anchor in guard.active.members], dtype=np.intp)
     references = [

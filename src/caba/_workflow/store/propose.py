@@ -14,7 +14,7 @@ from caba._errors import InputError
 from caba._models.stored import ModelFiles, candidate_files, model_files
 from caba._models.update import Stored
 from caba._progress import Progress
-from caba._receipts.entries import Intent, Proposal
+from caba._receipts.entries import Intent, Proposal, RepairRecord
 from caba._receipts.parts import Demand, StoredModel
 from caba._receipts.statement import GateRecord
 from caba._retention.steps import Steps
@@ -23,7 +23,7 @@ from caba._store.state import State
 from caba._workflow.findings import Drift
 from caba._workflow.gate_receipt import gate_record
 from caba._workflow.store.anchor_sets import comparable, held_anchors, require_apart
-from caba._workflow.store.gating import LIMITS, guard_for, retention_reason, run_gate
+from caba._workflow.store.gating import LIMITS, guard_for, retention_reason, run_gate, serving_for
 from caba._workflow.store.models import Checkout, described, in_place, keep, next_version, settings_for
 from caba._workflow.store.notes import note
 from caba._workflow.store.outcome import Outcome, outcome_of
@@ -49,10 +49,19 @@ class Options:
     blind: bool
     device: str | None
     distil: Any
+    repair: bool
+    task: Any
+    rehearsal: Any
+    seed: int
+    time_limit: float | None
     progress: Progress
 
     def __post_init__(self) -> None:
+        data = [given is not None for given in (self.task, self.rehearsal)]
         faults = {
+            "--repair needs both --task and --rehearsal.": self.repair and not all(data),
+            "--task, --rehearsal and --time-limit are for a repair: give --repair too.": not self.repair
+            and (any(data) or self.time_limit is not None),
             "--intends needs a --reason, for the receipt.": self.intends and not (self.reason or "").strip(),
             "--reason explains --intends: give both, or neither.": self.reason and not self.intends,
             "--trace names each step's worst anchor, so it cannot go with --blind.": self.trace
@@ -95,6 +104,7 @@ class _Proposer:
             self._settings = replace(self._settings, distil=self._lessons())
         self._guard = guard_for(self._held, state, options.intends)
         self._new_task = None if options.new_task is None else task_name(options.new_task)
+        self._repaired: RepairRecord | None = None
         self._benchmarks: dict[str, tuple[str, int]] = {}
         self._demands = self._plan()
 
@@ -102,7 +112,7 @@ class _Proposer:
     def _examples(self) -> "Labelled":
         from caba._workflow.store.examples import Labelled
 
-        return Labelled.read(self._options.utility, self._state, self._new_task)
+        return Labelled.read(self._options.utility, self._state, self._new_task, self._held)
 
     def _lessons(self) -> Any:
         """The gate sees only the anchors that protect today, and a model may be trained on none of them."""
@@ -146,6 +156,8 @@ class _Proposer:
     def propose(self, candidate: Any) -> Outcome:
         history, options = self._history, self._options
         files = candidate_files(candidate, self._settings)
+        if options.repair:
+            files = self._repair(files)
         gate, found, drift = self._gate(files)
         keep(history, files)
         staged = self._keep_shipped(gate, described(files))
@@ -159,6 +171,29 @@ class _Proposer:
         if outcome.request and state.attempt:
             note(history, "proposed", state.attempt.request)
         return outcome
+
+    def _repair(self, files: ModelFiles) -> ModelFiles:
+        from caba._workflow.store.repairing import repair_into
+
+        state, options, folder = self._state, self._options, self._scratch / "repaired"
+        held_out = {"anchors": comparable(self._held, state).anchors} if self._held.members else {}
+        if options.method == "examples":
+            held_out["utility examples"] = self._examples.examples.anchors
+        candidate = in_place(files)
+        self._repaired = repair_into(
+            folder,
+            serving_for(candidate, state, self._checkout),
+            candidate,
+            options,
+            held_out=held_out,
+            budget=state.contract.retention.budget,
+            cache=self._history.cache,
+            settings=replace(self._settings, kept=None),
+        )
+        name = f"{files.name}, repaired"
+        return candidate_files(
+            replace(candidate, folder=folder, name=name, address="", revision=None), self._settings
+        )
 
     def _gate(self, files: ModelFiles) -> tuple[GateRecord, str, Drift]:
         state, options, folder = self._state, self._options, self._scratch / "shipped"
@@ -205,7 +240,8 @@ class _Proposer:
     def _commit(
         self, gate: GateRecord, found: str, drift: Drift, candidate: StoredModel, staged: StoredModel | None
     ) -> tuple[Outcome, State]:
-        history, options, notes = self._history, self._options, []
+        history, options = self._history, self._options
+        notes = [f"Repair: {self._repaired.summary}"] if self._repaired else []
         groups = list(dict.fromkeys(anchor.group for anchor in self._guard.active.members))
         details = history.artifacts.put_bytes(
             to_json(asdict(replace(drift, seconds=0.0)), inf_nan_mode="strings")
@@ -251,6 +287,7 @@ class _Proposer:
                 intent=Intent(tags=options.intends, reason=options.reason, anchors=self._guard.exempt)
                 if options.reason
                 else None,
+                repair=self._repaired,
                 new_task=self._new_task,
                 demands=self._demands,
                 request=request,
