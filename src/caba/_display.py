@@ -6,7 +6,7 @@ A notebook is saved with its outputs and passed around, so a card never holds th
 import html
 from collections.abc import Mapping, Sequence
 
-from caba._errors import visible
+from caba._errors import printable
 
 Rows = Sequence[Mapping[str, object]]
 
@@ -63,4 +63,4 @@ def _table(rows: Rows) -> str:
 def _text(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.3g}" if abs(value) < 1000 else f"{value:,.0f}"
-    return f"{value:,}" if type(value) is int else html.escape(visible("" if value is None else str(value)))
+    return f"{value:,}" if type(value) is int else html.escape(printable("" if value is None else str(value)))

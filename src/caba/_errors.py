@@ -38,7 +38,12 @@ def unusable(error: OSError) -> InputError:
     )
 
 
-def visible(text: object) -> str:
+def unreadable(path: object, error: OSError) -> InputError:
+    """The error for a user's file that cannot be opened."""
+    return InputError(f"{path}: cannot be read ({error.strerror or error}). Check the path.")
+
+
+def printable(text: object) -> str:
     """Spell out the characters that a terminal would obey, or that would hide or reorder others."""
     if (shown := str(text)).isprintable():
         return shown

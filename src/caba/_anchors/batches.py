@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from caba._anchors.feature_files import read_features
 from caba._anchors.input_files import columns_of
 from caba._anchors.matrix import DAMAGE, FileMatrix, blocks, write_npy
-from caba._anchors.sets import AnchorSet, kind_of, read_anchors
+from caba._anchors.sets import AnchorSet, form_of, read_anchors
 from caba._anchors.texts import TextAnchors, text_anchor
 from caba._anchors.training import holds_raw_inputs, training_inputs
 from caba._errors import InputError
@@ -63,7 +63,7 @@ def open_batch(data: Any, keys: Sequence[str]) -> Batch:
     if not isinstance(data, str | os.PathLike):
         return _in_memory(data, keys)
     path = Path(data)
-    if kind_of(path) == "text":
+    if form_of(path) == "text":
         if (records := json_array(path)) is not None:
             return _records(records, keys, str(path), copy=partial(_copy_records, records))
         numbered = list(islice(json_lines(path), MOST_TEXTS + 1))
@@ -84,7 +84,7 @@ def _cells(columns: Any, name: str) -> list[Any]:
 
 
 def _in_memory(data: Any, keys: Sequence[str]) -> Batch:
-    if isinstance(data, list | tuple) and kind_of(data) == "text":
+    if isinstance(data, list | tuple) and form_of(data) == "text":
         return _records(data, keys, "data")
     if not isinstance(data, AnchorSet) and holds_raw_inputs(data, keys):
         columns = columns_of(data)[0]

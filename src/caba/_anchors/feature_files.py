@@ -15,7 +15,7 @@ from caba._anchors.features import FeatureAnchors
 from caba._anchors.matrix import DAMAGE, FileMatrix, blocks
 from caba._anchors.names import DESCRIPTIONS
 from caba._anchors.quantised import CODES, Origins
-from caba._errors import InputError, some
+from caba._errors import InputError, some, unreadable
 from caba._files.limits import MOST_FEATURE_BYTES, require_size
 
 ARRAY_SUFFIXES = (".npy", ".npz")
@@ -63,7 +63,7 @@ def _from_file(path: Path) -> FeatureAnchors:
             return FeatureAnchors(FileMatrix.from_npy(path.open("rb")), str(path))
         return _from_archive(path)
     except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+        raise unreadable(path, error) from error
     except DAMAGE as error:
         raise InputError(
             f"{path}: not a whole {path.suffix} file of numbers and strings ({error}). Save it again."

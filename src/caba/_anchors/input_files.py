@@ -14,7 +14,7 @@ from caba._anchors.features import FeatureAnchors
 from caba._anchors.inputs import UNNAMED, InputAnchors, objects
 from caba._anchors.matrix import DAMAGE
 from caba._anchors.names import DESCRIPTIONS
-from caba._errors import InputError
+from caba._errors import InputError, unreadable
 from caba._files.limits import MOST_FEATURE_BYTES, MOST_TEXT_BYTES, MOST_TEXTS, require_size, too_many
 from caba._files.records import json_records, text_lines
 
@@ -164,7 +164,7 @@ def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
                     for name in archive.namelist()
                 }
     except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+        raise unreadable(path, error) from error
     except DAMAGE as error:
         raise InputError(
             f"{path}: not a whole {path.suffix} file of numbers and strings ({error}). Save it again, "

@@ -11,7 +11,7 @@ from caba._anchors.features import FeatureAnchors
 from caba._anchors.inputs import InputAnchors, aligned
 from caba._anchors.prompts import Wording, prompts_of, quotations
 from caba._anchors.rounding import rounded_copies
-from caba._anchors.sets import content_digests, kind_of, read_anchors, row_digests
+from caba._anchors.sets import content_digests, form_of, read_anchors, row_digests
 from caba._anchors.texts import TextAnchors, text_anchor
 from caba._anchors.training import holds_raw_inputs, training_features, training_inputs, training_records
 from caba._errors import InputError, some
@@ -93,13 +93,13 @@ def overlap(training: Any, anchors: Any) -> Overlap:
         (Match(anchor='q1', row=0, place='row 0', how='same prompt'),)
     """
     anchors = list(anchors) if isinstance(anchors, Iterator) else anchors
-    kind = "inputs" if holds_raw_inputs(anchors) else kind_of(anchors)
+    form = "inputs" if holds_raw_inputs(anchors) else form_of(anchors)
     held = (
-        training_features(anchors, described=True)[0] if kind == "features" else read_anchors(anchors, kind)
+        training_features(anchors, described=True)[0] if form == "features" else read_anchors(anchors, form)
     )
     if not len(held):
         raise InputError(f"{held.source}: there are no anchors to look for.")
-    search: Any = {"text": _texts, "features": _features, "inputs": _inputs}[kind]
+    search: Any = {"text": _texts, "features": _features, "inputs": _inputs}[form]
     count, found = search(training, held)
     if not count:
         raise InputError(f"{_name(training)}: it has no rows. Check that the export finished.")

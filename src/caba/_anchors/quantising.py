@@ -1,7 +1,6 @@
 """Quantising feature anchors, and measuring what that costs."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from caba._anchors.matrix import FileMatrix
 from caba._anchors.quantised import Origins, codes_of
 from caba._anchors.sets import AnchorSet, content_digests, read_anchors, save
 from caba._errors import InputError
-from caba._files.folders import sync
+from caba._files.folders import replacing_file
 
 # A feature is lost once its rounding error is this share of its own variation.
 _MOST_NOISE = 0.25
@@ -74,9 +73,8 @@ def write_quantised(anchors: Any, out: Path) -> FeatureAnchors:
         raise InputError(f"{out}: give --out the name of a new .npz file.")
     small = quantised(read_anchors(anchors))
     try:
-        with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
-            sync(draft := save(small, Path(scratch)))
-            draft.replace(out)
+        with replacing_file(out) as draft:
+            save(small, draft.parent).replace(draft)
     except OSError as error:
         raise InputError(f"{out}: cannot be written ({error.strerror}). Check the path.") from error
     return small

@@ -25,27 +25,27 @@ from caba._errors import InputError, some
 from caba._files.records import json_records
 
 AnchorSet = FeatureAnchors | TextAnchors | InputAnchors
-Kind = Literal["features", "text", "inputs"]
+Form = Literal["features", "text", "inputs"]
 Same = TypeVar("Same", bound=AnchorSet)
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 
-def read_anchors(anchors: Any, kind: Kind | None = None) -> AnchorSet:
-    """Read a file or an object as anchors of this kind, by default the kind that it looks like.
+def read_anchors(anchors: Any, form: Form | None = None) -> AnchorSet:
+    """Read a file or an object as anchors of this form, by default the form that it looks like.
 
     Raises:
-        InputError: It cannot be read, or is a set of the other kind.
+        InputError: It cannot be read, or is a set of another form.
     """
-    if kind and isinstance(anchors, AnchorSet) and kind_of(anchors) != kind:
+    if form and isinstance(anchors, AnchorSet) and form_of(anchors) != form:
         raise InputError(
-            f"{anchors.source}: these anchors are {kind_of(anchors)}, but the model takes {kind}."
+            f"{anchors.source}: these anchors are {form_of(anchors)}, but the model takes {form}."
         )
     if isinstance(anchors, Iterator):
         anchors = list(anchors)
-    kind = kind or kind_of(anchors)
-    if kind == "inputs":
+    form = form or form_of(anchors)
+    if form == "inputs":
         return read_inputs(anchors)
-    return read_texts(anchors) if kind == "text" else read_features(anchors)
+    return read_texts(anchors) if form == "text" else read_features(anchors)
 
 
 def read_saved(path: Path) -> AnchorSet:
@@ -55,7 +55,7 @@ def read_saved(path: Path) -> AnchorSet:
     return read_texts(path) if path.suffix == ".jsonl" else read_features(path)
 
 
-def kind_of(anchors: Any) -> Kind:
+def form_of(anchors: Any) -> Form:
     """Text is JSON Lines or a list, unless the first record holds only numbers beside its descriptions."""
     if isinstance(anchors, InputAnchors):
         return "inputs"
@@ -131,7 +131,7 @@ def concatenate(parts: Sequence[tuple[str, AnchorSet]], *, source: str = "anchor
     """One set of one or more, with each part's prefix put before its ids. Named features are matched by name.
 
     Raises:
-        InputError: The parts differ in kind or features, or ids repeat.
+        InputError: The parts differ in form or features, or ids repeat.
     """
     texts = [(prefix, part) for prefix, part in parts if isinstance(part, TextAnchors)]
     features = [(prefix, part) for prefix, part in parts if isinstance(part, FeatureAnchors)]
@@ -139,7 +139,7 @@ def concatenate(parts: Sequence[tuple[str, AnchorSet]], *, source: str = "anchor
     if len(found := [group[0][1] for group in (texts, features, inputs) if group]) > 1:
         one, other = found[:2]
         raise InputError(
-            f"{one.source} holds {kind_of(one)} and {other.source} {kind_of(other)}. A model takes one kind."
+            f"{one.source} holds {form_of(one)} and {other.source} {form_of(other)}. A model takes one kind."
         )
     if inputs:
         return joined_inputs([pair for pair in inputs if len(pair[1])] or inputs[:1], source)

@@ -12,7 +12,7 @@ from caba._anchors.features import FeatureAnchors
 from caba._anchors.input_files import columns_of, described, read_inputs
 from caba._anchors.inputs import InputAnchors
 from caba._anchors.names import DESCRIPTIONS
-from caba._anchors.sets import JSON_SUFFIXES, AnchorSet, kind_of
+from caba._anchors.sets import JSON_SUFFIXES, AnchorSet, form_of
 from caba._anchors.texts import TextAnchors
 from caba._errors import InputError
 from caba._files.records import json_records, text_lines
@@ -30,7 +30,7 @@ def holds_raw_inputs(data: Any, keys: Sequence[str] = ()) -> bool:
     path = Path(data) if isinstance(data, str | os.PathLike) else None
     if path and path.suffix.lower() in (*ARRAY_SUFFIXES, ".txt"):
         return path.suffix.lower() == ".txt"
-    if kind_of(data) == "text":
+    if form_of(data) == "text":
         first = next((record for _, record in json_records(path)), None) if path else data[0]
         names = {str(key).lower(): v for key, v in first.items()} if isinstance(first, Mapping) else {}
         numbers = (isinstance(v, int | float) for name, v in names.items() if name not in DESCRIPTIONS)

@@ -50,7 +50,7 @@ def _ends(_context: click.Context, _option: click.Parameter, box: tuple[str, str
 @click.option("--horizon", default=1, help="The decisions in an episode.")
 @click.option("--delta", default=0.05, help="The chance that a sampled bound is wrong.")
 @click.option("--budget", type=float, help="For a model with no receipt.  [default: 0.05]")
-@click.option("--temperature", type=float, help="Likewise.  [default: 1]")
+@click.option("--temperature", type=float, help="For a model with no receipt.  [default: 1]")
 @model_options
 @writing
 def command(

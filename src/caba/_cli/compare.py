@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from caba._cli.output import EXIT_STATUS, console, json_option, print_json, print_verdict, printable, table
+from caba._cli.output import (
+    EXIT_STATUS,
+    STATUS_COLOURS,
+    console,
+    json_option,
+    print_json,
+    print_verdict,
+    printable,
+    table,
+)
 from caba._cli.utility_options import utility_options
 
 if TYPE_CHECKING:
@@ -16,7 +25,6 @@ if TYPE_CHECKING:
 _ROWS = 30
 _FLIPPED_TASKS = 5
 _FLIPPED_ITEMS = 5
-_COLOURS = {"pass": "green", "fail": "red", "open": "yellow"}
 
 
 @click.command(short_help="Accept, reject or defer a candidate from paired results.")
@@ -135,7 +143,7 @@ def _show_tasks(tasks: Sequence["TaskResult"]) -> None:
             f"{task.difference:+.{places}f}",
             f"{task.lower:+.{places}f} {task.upper:+.{places}f}",
             f"{task.threshold:g}",
-            Text(task.status, style=_COLOURS[task.status]),
+            Text(task.status, style=STATUS_COLOURS[task.status]),
             *(f"{task.more_pairs:,}" if task.more_pairs else "" for _ in more),
         )
     console().print(rows)

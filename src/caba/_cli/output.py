@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from caba._errors import CabaError, VerificationError, visible
+from caba._errors import CabaError, VerificationError
+from caba._errors import printable as printable
 from caba._progress import Progress
 
 if TYPE_CHECKING:
@@ -20,10 +21,10 @@ if TYPE_CHECKING:
     from rich.table import Table
 
 EXIT_STATUS = {"accept": 0, "staged": 0, "reject": 3, "defer": 4}
+STATUS_COLOURS = {"pass": "green", "fail": "red", "open": "yellow"}
 _VERDICT_COLOURS = {"accept": "green", "staged": "cyan", "reject": "red", "defer": "yellow"}
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-printable = visible
 
 
 def console(*, stderr: bool = False) -> "Console":

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from caba._cli.output import json_option
+from caba._cli.retention_options import setting_options
 
 if TYPE_CHECKING:
     from caba._workflow.store.api import Store
@@ -26,9 +27,7 @@ key_option = click.option(
     envvar="CABA_KEY_FILE",
     help="The signing key (PEM).  [default: $CABA_SIGNING_KEY, or your own]",
 )
-device_option = click.option(
-    "--device", metavar="NAME", help="cpu, cuda or cuda:N.  [default: cuda if there is one]"
-)
+(device_option,) = setting_options(gating=False, among={"device"})
 trust_option = click.option(
     "--trust-pickle",
     is_flag=True,

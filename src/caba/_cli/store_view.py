@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from caba._cli.output import EXIT_STATUS, console, print_json, print_verdict, printable, table
+from caba._cli.output import EXIT_STATUS, STATUS_COLOURS, console, print_json, print_verdict, printable, table
 from caba._cli.retention_view import print_facts, print_worst
 
 if TYPE_CHECKING:
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from caba._workflow.store.outcome import Outcome
 
 _ROWS = 30
-_COLOURS = {"pass": "green", "fail": "red", "open": "yellow"}
 
 
 def print_rows(
@@ -152,7 +151,7 @@ def _print_utility(utility: "UtilityRecord") -> None:
             if claim.evidence == "benchmark"
             else f"{claim.lower:+.{places}f} {claim.upper:+.{places}f}",
             f"{claim.threshold:g}",
-            Text(claim.status, style=_COLOURS[claim.status]),
+            Text(claim.status, style=STATUS_COLOURS[claim.status]),
         )
     console().print()
     console().print(rows)

@@ -1,11 +1,10 @@
 """The options that `compare` and `plan` share. Each is named after its Python argument."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
 
 import click
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
+from caba._cli.retention_options import all_of
 
 
 def score_range(text: str) -> tuple[float, float]:
@@ -76,10 +75,5 @@ _OPTIONS = [
         help="Compare the tasks in these results with them, not the baseline.",
     ),
 ]
-
-
-def utility_options(command: _Command) -> _Command:
-    """Add the options that set the contract and choose what to read."""
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+utility_options = all_of(*_OPTIONS)
+"""The options that set the contract and choose what to read."""

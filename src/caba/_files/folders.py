@@ -1,4 +1,4 @@
-"""Folders that appear whole or not at all."""
+"""Folders and files that appear whole or not at all."""
 
 import os
 import shutil
@@ -51,6 +51,18 @@ def replacing(target: Path) -> Iterator[Path]:
                 old.rename(target)
             raise
         sync(target.parent)
+
+
+@contextmanager
+def replacing_file(target: Path) -> Iterator[Path]:
+    """Yield a path in an empty folder. If the block succeeds, the file there takes `target`'s place."""
+    target = target.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as scratch:
+        yield (draft := Path(scratch, target.name))
+        sync(draft)
+        draft.replace(target)
+    sync(target.parent)
 
 
 @contextmanager

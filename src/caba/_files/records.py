@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from pydantic_core import from_json
 
-from caba._errors import InputError
+from caba._errors import InputError, unreadable
 from caba._files.limits import DEEPEST, LONGEST_LINE, MOST_TEXT_BYTES, require_size
 
 # A line that is a list of numbers is a row of JSON Lines.
@@ -43,7 +43,7 @@ def open_text(path: Path, limit: int | None = None) -> Iterator[IO[str]]:
         with path.open(encoding="utf-8-sig") as file:
             yield file
     except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+        raise unreadable(path, error) from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from error
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import polars as pl
 
-from caba._errors import InputError, some
+from caba._errors import InputError, some, unreadable
 from caba._files import limits
 from caba._files.records import bounded_lines, parse_record, text_lines
 
@@ -91,7 +91,7 @@ def scan_table(path: Path) -> Table:
         with collecting(path):
             return scan(path)
     except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror or error}). Check the path.") from error
+        raise unreadable(path, error) from error
     except UnicodeDecodeError as error:
         raise InputError(f'{path}: not UTF-8 text. Save it as UTF-8 (in Excel, "CSV UTF-8").') from error
 

@@ -127,6 +127,8 @@ def is_list(candidate: Any) -> bool:
 def load(model: str | os.PathLike[str], *, trust_pickle: bool = False) -> Any:
     """Load a model's file, or a folder that a gate or a store wrote, as `GateResult.model` gives it.
 
+    For a language model it gives the folder, which transformers or PEFT loads.
+
     Args:
         model: The file or folder.
         trust_pickle: Allow files that can run code as they load.

@@ -1,7 +1,6 @@
 """Drawing a report and writing it."""
 
 import os
-import tempfile
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -9,8 +8,8 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from caba._errors import InputError, visible
-from caba._files.folders import sync
+from caba._errors import InputError, printable
+from caba._files.folders import replacing_file
 from caba._report import text
 from caba._report.facts import facts_of, keys_of, limits_of
 from caba._report.junit import junit as as_junit
@@ -100,7 +99,7 @@ def _environment(*, markdown: bool) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
-        finalize=lambda value: visible(value) if type(value) is str and not markdown else value,
+        finalize=lambda value: printable(value) if type(value) is str and not markdown else value,
     )
     filters = (text.cell, text.code, text.prose, text.nats, text.percent, text.counted, text.score, text.when)
     environment.filters.update(
@@ -115,13 +114,8 @@ def _write(out: Path, report: str) -> None:
             raise InputError(
                 f"{out}: it exists, and is not an earlier report. Choose another name for --out."
             )
-        target = out.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as scratch:
-            draft = Path(scratch, "report")
+        with replacing_file(out) as draft:
             draft.write_text(report, encoding="utf-8", newline="\n")
-            sync(draft)
-            draft.replace(target)
     except OSError as error:
         raise InputError(
             f"{out}: cannot be written ({error.strerror}). Check the path and the free space."

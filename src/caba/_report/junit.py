@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from xml.etree import ElementTree
 
-from caba._errors import visible
+from caba._errors import printable
 from caba._report.story import Story
 from caba._report.text import counted, nats
 from caba._report.utility import claim_name
@@ -48,9 +48,9 @@ def junit(story: Story, stamp: str) -> str:
     )
     for case in cases:
         node = ElementTree.SubElement(suite, "testcase", classname=f"caba.{case.group}")
-        node.set("name", visible(case.name))
+        node.set("name", printable(case.name))
         detail = ElementTree.SubElement(node, case.tag)
-        detail.text = visible(case.message)
+        detail.text = printable(case.message)
         if case.tag != "system-out":
             detail.set("message", detail.text)
         if case.tag == "failure":

@@ -4,7 +4,7 @@ import math
 import re
 from datetime import UTC, datetime
 
-from caba._errors import visible
+from caba._errors import printable
 
 _LONGEST_NAME = 120
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$!]")
@@ -14,7 +14,7 @@ _LINKING = re.compile(r"[@#](?=\S)|:(?=\S)|(?<=www)\.|(?<=GH)-", re.IGNORECASE)
 
 def cell(text: object, longest: int = _LONGEST_NAME) -> str:
     """A user's text for a table: of bounded length, and quoted if a spreadsheet would compute it."""
-    shown = visible(str(text))
+    shown = printable(str(text))
     if len(shown) > longest:
         shown = f"{shown[: longest // 2]}…{shown[1 - longest // 2 :]}"
     return f"“{shown}”" if shown.lstrip().startswith(tuple('=+-@"')) else shown
@@ -30,7 +30,7 @@ def code(text: object) -> str:
 
 def prose(text: object) -> str:
     """Markdown that reads as this text, for anywhere but the start of a line."""
-    return _LINKING.sub(r"\g<0>&#8288;", _MARKUP.sub(r"\\\g<0>", visible(str(text))))
+    return _LINKING.sub(r"\g<0>&#8288;", _MARKUP.sub(r"\\\g<0>", printable(str(text))))
 
 
 def nats(value: float | str) -> str:

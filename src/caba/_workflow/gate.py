@@ -164,10 +164,10 @@ def gate(
     over several updates. The caller's models are left as they were.
 
     Args:
-        current: The model in service: a `Head` or its file, or a causal language model as a hub name, a
-            folder, or a transformers or PEFT object.
-        candidate: The updated model, of the same kind. It may be an adapter on the current model.
-        anchors: Held-out inputs: a file, or an array or data frame of features, or a list of text records.
+        current: The model in service, of any kind in docs/models.md: an object, a path or a hub name.
+        candidate: The updated model, of the same kind, or an adapter on the current one. Or a list of
+            candidates, most preferred first.
+        anchors: Held-out inputs: a file, an array, a data frame or a list of records.
         budget: The most forward KL, in nats, at any scored position; or the most that another contract's
             figure may be.
         contract: "worst-position" (the default), "anchor-mean", "anchor-sum", "violations", "quantile",

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from caba._errors import CabaError, InputError, VerificationError
+from caba._errors import CabaError, InputError, VerificationError, unreadable
 from caba._files.manifest import RECEIPT_NAME, files_beside_receipt, manifest
 from caba._receipts.checks import differing_files, open_receipt
 from caba._receipts.entries import Admission, Proposal
@@ -70,7 +70,7 @@ def verify(
         # A rejection kept among other files makes no claim about them.
         found = manifest(folder, names) if shipped else {}
     except OSError as error:
-        raise InputError(f"{error.filename}: cannot be read ({error.strerror}). Check the path.") from error
+        raise unreadable(error.filename, error) from error
     except CabaError as error:
         raise type(error)(f"{path}: {error}.") from error
     key = claimed.public_key

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from caba._anchors.matrix import DAMAGE
-from caba._errors import InputError, some
+from caba._errors import InputError, some, unreadable
 from caba._models.linear.head import Head
 from caba._models.update import Identity, Stored
 
@@ -61,7 +61,7 @@ def _read_head(path: Path) -> tuple[Head, bytes]:
         content = path.read_bytes()
         arrays = _from_npz(content) if path.suffix.lower() == ".npz" else _from_safetensors(content)
     except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+        raise unreadable(path, error) from error
     except DAMAGE as error:
         raise InputError(
             f"{path}: not a whole {path.suffix} file of numbers and strings ({error}). Save it again."

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from caba._errors import InputError, some
+from caba._errors import InputError, some, unreadable
 from caba._files.folders import Scratch
 from caba._files.manifest import files_beside_receipt, manifest
 from caba._models.kind import ModelFiles
@@ -40,7 +40,7 @@ class Source:
             self.files  # noqa: B018 - Hash what is about to be read, before anyone can replace it.
             self.model = read_model(kind, self.path, settings)
         except OSError as error:
-            raise InputError(f"{self.name}: cannot be read ({error.strerror}). Check the path.") from error
+            raise unreadable(self.name, error) from error
         except InputError as error:
             raise InputError(str(error).replace(str(self.path), self.name)) from error
         except Exception as error:

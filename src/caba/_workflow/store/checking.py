@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from caba._errors import CabaError, InputError, VerificationError
+from caba._files.folders import replacing_file
 from caba._files.manifest import RECEIPT_NAME
 from caba._progress import Progress
 from caba._receipts.entry_checks import open_entry
@@ -133,6 +134,5 @@ def _save(found: Survey, envelope: str, path: Path) -> None:
         except CabaError as error:
             raise InputError(f"{path} holds something other than a checkpoint. Name another file.") from error
         _agreement(found, path)
-    draft = path.with_name(f".{path.name}.new")
-    draft.write_text(envelope, encoding="utf-8")
-    draft.replace(path)
+    with replacing_file(path) as draft:
+        draft.write_text(envelope, encoding="utf-8")
