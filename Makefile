@@ -1,8 +1,10 @@
 # Each target does its own set-up. Needs Python 3.11 or later.
 PYTHON ?= python3
 BIN := .venv/bin
+# Newer interpreters for `make packaging`, such as python3.15.
+PYTHONS ?=
 
-.PHONY: demo test schema
+.PHONY: demo test packaging reference schema
 
 demo: .venv/.base
 	@$(BIN)/caba demo
@@ -14,6 +16,13 @@ test: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+packaging: .venv/.base
+	$(BIN)/python -m pip install --quiet --group packaging
+	PATH="$(CURDIR)/$(BIN):$$PATH" .ci/check-packaging "$(CURDIR)/$(BIN)/python" $(PYTHONS)
+
+reference: .venv/.dev
+	$(BIN)/python docs/reference.py
 
 schema: .venv/.base
 	$(BIN)/python -c "import json; from caba._receipts.statement import json_schema; \

@@ -194,7 +194,7 @@ def test_an_output_folder_serves_as_the_next_current_model(heads):
 
 @pytest.mark.parametrize(
     ("arguments", "status", "says"),
-    [(None, 0, "ACCEPT"), (["drift", "a/b", "a/c", "--anchors", "a.jsonl"], 2, "pip install '.[llm]'")],
+    [(None, 0, "ACCEPT"), (["drift", "a/b", "a/c", "--anchors", "a.jsonl"], 2, '"caba[llm]"')],
 )
 def test_without_torch(heads, tmp_path, arguments, status, says):
     (tmp_path / "a.jsonl").write_text('{"text": "Hello"}')

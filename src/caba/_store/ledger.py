@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from caba._errors import InputError, VerificationError
+from caba._errors import InputError, VerificationError, install_command
 
 REVISIONS = ("0001",)
 """The schema's migrations, oldest first. Listed here so that opening a current store needs no Alembic."""
@@ -93,8 +93,7 @@ class Ledger:
             )
         except ModuleNotFoundError as error:
             raise InputError(
-                f"{self.name} needs {error.name}, which is not installed. "
-                "In caba's source folder, run: pip install '.[postgres]'"
+                f"{self.name} needs {error.name}, which is not installed. Run: {install_command('postgres')}"
             ) from error
         if self._is_sqlite:
             sa.event.listen(self._engine, "connect", lambda db, _: db.execute("PRAGMA synchronous = EXTRA"))

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     import transformers
 else:
     torch, transformers = (
-        import_extra(name, extra="trainer", purpose="The Trainer callback")
+        import_extra(name, extra="llm", purpose="The Trainer callback")
         for name in ("torch", "transformers")
     )
 
