@@ -15,7 +15,7 @@ from caba._cli.store_options import open_store, reading
 @click.option(
     "--model", "--version", metavar="NAME", help="A version such as v3, candidate-ENTRY or staged-ENTRY."
 )
-@click.option("--base", is_flag=True, help="The checkpoint under that adapter.")
+@click.option("--base", is_flag=True, help="The checkpoint under that model, if it is an adapter.")
 @reading
 def command(
     out: str, staged: bool, requested: bool, model: str | None, base: bool, root: str | None, as_json: bool

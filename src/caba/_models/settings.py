@@ -55,6 +55,7 @@ class Settings:
         kept: A folder in which outputs are kept from one decision to the next.
         kept_secret: The key that authenticates them.
         share: Of n processes, number r prepares only the anchors whose number is r modulo n.
+        serving: A store's serving model, on whose base an adapter stands if its own cannot be found.
     """
 
     max_rank: int | None = option(
@@ -96,6 +97,7 @@ class Settings:
         contract=True,
     )
     share: tuple[int, int] = (0, 1)
+    serving: Any = None
 
     @classmethod
     def of(cls, given: Mapping[str, Any], progress: Progress, *, gating: bool) -> "Settings":

@@ -47,8 +47,10 @@ class LanguageModels(Kind):
         update: Update = opener(current, candidate, anchors, settings)
         return update
 
-    def files(self, model: Any, settings: Settings) -> ModelFiles:  # noqa: ARG002
-        return self._files(language_support("files").locate(model, "model"))
+    def files(self, model: Any, settings: Settings) -> ModelFiles:
+        serving = settings.serving
+        known = (serving.base or serving) if serving and serving.kind == self.name else None
+        return self._files(language_support("files").locate(model, "model"), known)
 
     def load(self, model: Any, settings: Settings) -> Any:  # noqa: ARG002
         """Its folder: how to run a language model is for whoever serves it to say."""
@@ -69,8 +71,8 @@ class LanguageModels(Kind):
                     "answer to the turn before, or give 'prompt' and 'completion'."
                 )
 
-    def _files(self, source: Any) -> ModelFiles:
-        base_source, presentation = language_support("files").inspect(source)
+    def _files(self, source: Any, known: Any = None) -> ModelFiles:
+        base_source, presentation = language_support("files").inspect(source, known)
         base = self._files(base_source) if base_source else None
         return ModelFiles(
             self.name,

@@ -256,7 +256,7 @@ class Store:
             out: A new or empty folder, or an untouched export.
             model: "serving", "staged", a version such as "v3", "candidate-ENTRY" or "staged-ENTRY". Or
                 "requested": `request.json`, and a folder for each model that it wants evaluated.
-            base: Write the checkpoint under that adapter instead.
+            base: If that model is an adapter, write the checkpoint under it instead.
         """
         from caba._workflow.store.export import export, export_requested
 

@@ -21,9 +21,7 @@ _FIX = "Choose a new or empty folder."
 def export(history: History, out: Path, name: str | int, *, base: bool) -> dict[str, Any]:
     """See `Store.export`."""
     name, model, entry = named_model(history, name)
-    if base:
-        if model.base is None:
-            raise InputError(f"{name} is not an adapter, so it has no base.")
+    if base and model.base:
         name, model = f"the base of {name}", model.base
     _require_replaceable(history, out)
     with replacing(out) as folder:

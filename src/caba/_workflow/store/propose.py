@@ -155,7 +155,8 @@ class _Proposer:
 
     def propose(self, candidate: Any) -> Outcome:
         history, options = self._history, self._options
-        files = candidate_files(candidate, self._settings)
+        serving = self._checkout(self._state.current.model, f"v{self._state.serving}")
+        files = candidate_files(candidate, replace(self._settings, serving=serving))
         if options.repair:
             files = self._repair(files)
         gate, found, drift = self._gate(files)
