@@ -47,13 +47,13 @@ class Crew:
             with suppress(CabaError):
                 if not self._calling:
                     self._tell(None)
-            self._link.destroy_process_group()
+            self._leave()
 
     def serve(self, hand: object) -> None:
         """Answer the leader's calls with an object's methods, until it has done."""
         while (call := self._tell(None)) is not None:
             self._answer(hand, *call)
-        self._link.destroy_process_group()
+        self._leave()
 
     def ask(self, hand: object, method: str, *arguments: Any) -> list[Any]:
         """Call a method in every process, this one too. Returns the answers by rank.
@@ -68,6 +68,11 @@ class Crew:
             if isinstance(answer, CabaError):
                 raise InputError(f"In process {rank}: {answer}") if rank else answer
         return answers
+
+    def _leave(self) -> None:
+        self._link.destroy_process_group()
+        # Its threads end with its last reference. One that outlives the interpreter aborts the process.
+        del self._group
 
     def _tell(self, call: Any) -> Any:
         message = [call]

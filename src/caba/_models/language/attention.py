@@ -110,11 +110,12 @@ def _attend(
     block = _QUERIES_ON_CPU if query.device.type == "cpu" else _QUERIES_ON_ACCELERATOR
     plain = all(options.get(name) is None for name in ("position_bias", "softcap"))
     tuned = plain and tuned_product(query) is onednn_product and not torch.is_grad_enabled()
-    for span in reading.spans:
+    # Backward, so that each block's scores fit where those of the one before lay. Otherwise the heap grows.
+    for span in reversed(reading.spans):
         keys, values = (joined(span.runs, own) for own in sources)
-        blocks, last = torch.split(query[:, :, span.own], block, 2), span.shared
-        for queries in blocks:
-            first, last = last, last + queries.shape[2]
+        blocks, first = torch.split(query[:, :, span.own], block, 2), keys.shape[2]
+        for queries in reversed(blocks):
+            first, last = first - queries.shape[2], first
             place = attention_mask, first, last, query.device
             mask = reading.masks[place] if place in reading.masks else _mask(*place)
             if len(blocks) == 1:  # A long sequence's masks would add up to its square.
@@ -124,7 +125,7 @@ def _attend(
                 outputs.append(_by_products(onednn_product, *arguments, options.get("scaling")))
             else:
                 outputs.append(sdpa_attention_forward(module, *arguments, **options)[0])
-    return torch.cat(outputs, dim=1), None
+    return torch.cat(outputs[::-1], dim=1), None
 
 
 def _by_products(

@@ -7,6 +7,7 @@ first that agrees is kept.
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -350,7 +351,8 @@ class Engine:
         scored = torch.as_tensor(passage.scored[:count], device=self.device)
         needed = self._needed(Passage(passage.tokens, passage.scored[:count]))
         if len(passage.tokens) > _OWN_PIECE and len(needed) < len(passage.tokens):
-            return self._own_logits_in_pieces(needed, scored)
+            with suppress(Exception):  # A few models cannot read several tokens on top of their cache.
+                return self._own_logits_in_pieces(needed, scored)
         # Only for a long passage is it worth trusting the model to leave out the other positions.
         selects = (
             len(passage.tokens) > 256 and "logits_to_keep" in inspect.signature(self.model.forward).parameters

@@ -114,21 +114,18 @@ class Reader:
     def glance(self, anchors: Indices) -> Iterator[tuple[Indices, Indices, Iterator[Tensor]]]:
         """Read the start of each reply, for as many anchors as can later be resumed from there."""
         outputs, passages = self.outputs(np.empty(0, np.intp)), self.layout.passages
-        firsts = {
-            anchor: first
+        starts = {
+            anchor: Passage(first.tokens, first.scored[:_GLANCED])
             for anchor in anchors.tolist()
-            if anchor not in outputs.places
-            and len((first := passages[anchor][0]).scored) > 2 * _GLANCED
-            and self.engine.resumes(first)
+            if anchor not in outputs.places and self.engine.resumes(first := passages[anchor][0])
         }
-        unread = [sum(len(p.tokens) for p in passages[a]) - p.scored[_GLANCED] for a, p in firsts.items()]
-        for batch in self.layout.batches(np.array(list(firsts), np.intp), np.array(unread, np.intp)):
+        unread = [sum(len(p.tokens) for p in passages[a]) - own.scored[-1] - 1 for a, own in starts.items()]
+        for batch in self.layout.batches(np.array(list(starts), np.intp), np.array(unread, np.intp)):
             if self._memory.full:
                 return
             self.engine.wear(self.weights)
-            starts = [Passage(firsts[a].tokens, firsts[a].scored[:_GLANCED]) for a in batch.tolist()]
-            features = self.engine.features(starts, self._memory, remember=True)
-            yield batch, np.full(len(batch), _GLANCED), outputs.logits(torch.cat(features))
+            features = self.engine.features([starts[a] for a in batch.tolist()], self._memory, remember=True)
+            yield batch, np.array(list(map(len, features))), outputs.logits(torch.cat(features))
 
     def predict_first(self, anchors: Indices, counts: Indices) -> Iterator[Tensor]:
         outputs = self.outputs(anchors)
