@@ -1,4 +1,4 @@
-"""Timing a whole process."""
+"""Timing a whole process, and printing the figures as Markdown."""
 
 import json
 import os
@@ -23,12 +23,30 @@ class Timed:
         return json.loads(self.text)
 
 
-def timed(*command):
+def timed(*command, quiet=False):
+    errors = subprocess.DEVNULL if quiet else None
     start = time.perf_counter()
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.PIPE, stderr=errors, text=True
+    ) as process:
         text = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     if os.waitstatus_to_exitcode(status) not in {0, 3}:
         raise SystemExit(f"Failed: {command}")
     kilobytes = usage.ru_maxrss / (1024 if sys.platform == "darwin" else 1)
     return Timed(text, time.perf_counter() - start, kilobytes * 1024 / 1e6)
+
+
+def heading(*columns):
+    print()
+    line(*columns)
+    print("|---" * len(columns) + "|")
+
+
+def line(*cells):
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return path
