@@ -30,6 +30,11 @@ def some(names: Iterable[object], most: int = 3) -> str:
     return ", ".join(listed[:most]) + rest
 
 
+def counted(number: int, noun: str) -> str:
+    """A number with its noun."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def unusable(error: OSError) -> InputError:
     """A full disk, or a path that cannot be used, as the caller's to mend."""
     place = f"{error.filename}: " if error.filename else ""

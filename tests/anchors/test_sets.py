@@ -60,11 +60,11 @@ def test_labels_that_cannot_be_used_do_not_stop_a_gate(tmp_path, labels):
     assert read_anchors(tmp_path / "a.npz").labels == [None] * 6
 
 
-def test_the_kind_is_told_from_the_first_record(tmp_path):
+def test_the_form_is_told_from_the_first_record(tmp_path):
     (tmp_path / "vectors.jsonl").write_text('{"id": "a", "z": [1, 2.5]}\n')
     (tmp_path / "texts.jsonl").write_text('\n{"id": 1, "text": "a b"}\n')
     given = [tmp_path / "vectors.jsonl", tmp_path / "texts.jsonl", ROWS.tolist(), ["a b"], iter(TEXTS)]
-    assert [sets.kind_of(read_anchors(each)) for each in given] == [
+    assert [sets.form_of(read_anchors(each)) for each in given] == [
         "features",
         "text",
         "features",

@@ -18,8 +18,8 @@ from caba._admission.decision import levels_for
 from caba._admission.power import MOST_PAIRS, chance_of_passing, fewest, information, least_pairs
 from caba._admission.rules import BETTING, CLOPPER_PEARSON, FILE_RULES, GAFFKE, Rule
 from caba._admission.sample import Floats, Sample
-from caba._admission.wording import count
 from caba._display import card
+from caba._errors import counted
 
 _RUNS = 2000
 _MOST_VALUES = 24
@@ -234,16 +234,16 @@ def _reason(rules: dict[str, RulePlan], hopeless: list[str], power: float, budge
     if not (file.pairs and file.episodes):
         return f"Over {MOST_PAIRS:,} pairs would be needed. It takes a wider margin or a larger gain."
     text = (
-        f"To accept {100 * power:.4g}% of the time, run {count(file.pairs, 'pair')} in each comparison: "
-        f"{count(file.episodes, 'episode')}."
+        f"To accept {100 * power:.4g}% of the time, run {counted(file.pairs, 'pair')} in each comparison: "
+        f"{counted(file.episodes, 'episode')}."
     )
     if live and live.episodes:
         text += f" Live, budget {live.episodes:,} and expect to spend {live.mean_episodes:,}."
     if budget is None:
         return text
     if file.least_episodes and not any(plan.feasible for plan in rules.values()):
-        return f"A budget of {count(budget, 'episode')} is too small even with no noise. {text}"
+        return f"A budget of {counted(budget, 'episode')} is too small even with no noise. {text}"
     chances = f"{file.power_at_budget:.0%} from files" + (
         f" and {live.power_at_budget:.0%} live" if live else ""
     )
-    return f"With {count(budget, 'episode')}, the chance of acceptance is {chances}. {text}"
+    return f"With {counted(budget, 'episode')}, the chance of acceptance is {chances}. {text}"

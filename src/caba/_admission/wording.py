@@ -2,20 +2,17 @@
 
 from typing import TYPE_CHECKING
 
+from caba._errors import counted
+
 if TYPE_CHECKING:
     from caba._admission.decision import Comparison, TaskResult
-
-
-def count(number: int, noun: str) -> str:
-    """A number with its noun."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def reason(comparison: "Comparison") -> str:
     """Explain a verdict."""
     explain = {"accept": _accepted, "reject": _rejected, "defer": _deferred}[comparison.verdict]
     if failures := comparison.failures:
-        return f"{explain(comparison)} {count(len(failures), 'episode')} failed, first {failures[0]}"
+        return f"{explain(comparison)} {counted(len(failures), 'episode')} failed, first {failures[0]}"
     if not comparison.pool:
         return explain(comparison)
     return f"Candidate {comparison.candidate + 1} of {len(comparison.pool)} does best. {explain(comparison)}"
@@ -55,7 +52,7 @@ def _rejected(comparison: "Comparison") -> str:
     failed = [task for task in comparison.tasks if task.status == "fail"]
     worst = min(failed, key=lambda task: task.evidence.sample.mean - task.claim.scaled_threshold)
     fault = "loses more than its margin" if worst.role == "protected" else "falls short of the minimum gain"
-    others = f" So {'does' if len(failed) == 2 else 'do'} {count(len(failed) - 1, 'other comparison')}."
+    others = f" So {'does' if len(failed) == 2 else 'do'} {counted(len(failed) - 1, 'other comparison')}."
     return (
         f"{worst.claim.name} {fault}: its {_quantity(worst)} is {worst.difference:+.3g} (at most "
         f"{worst.upper:+.3g}) and must reach {worst.threshold:+.3g}.{others * (len(failed) > 1)} "
@@ -77,9 +74,11 @@ def _deferred(comparison: "Comparison") -> str:
             "its threshold that more pairs at these rates would not decide."
         )
     losing = any(task.difference < task.threshold for task in undecided)
-    forecast = f"At these rates about {count(more, 'more pair')} would {'reject' if losing else 'accept'} it"
+    forecast = (
+        f"At these rates about {counted(more, 'more pair')} would {'reject' if losing else 'accept'} it"
+    )
     if live:
-        return f"{opening} {forecast}: resume with a budget of {count(2 * more, 'episode')}."
+        return f"{opening} {forecast}: resume with a budget of {counted(2 * more, 'episode')}."
     return (
         f"{opening} {forecast}. Rows cannot be added to judged results: run the larger evaluation on unused "
         f"items, as attempt {comparison.attempt + 1}."

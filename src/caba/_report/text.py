@@ -4,6 +4,7 @@ import math
 import re
 from datetime import UTC, datetime
 
+from caba._errors import counted as counted
 from caba._errors import printable
 
 _LONGEST_NAME = 120
@@ -43,11 +44,6 @@ def percent(share: float | str) -> str:
     """A probability, with enough digits to tell it from none."""
     number = float(share)
     return "NaN" if math.isnan(number) else "<0.001%" if 0 < number < 1e-5 else f"{100 * number:.3g}%"
-
-
-def counted(number: int, noun: str) -> str:
-    """A number with its noun."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def score(value: float) -> str:

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from caba._admission.contract import Contract
 from caba._admission.evidence import Pairs
-from caba._admission.wording import count
-from caba._errors import InputError
+from caba._errors import InputError, counted
 from caba._results.results import Results
 
 _KEY = ["task", "metric", "item"]
@@ -132,4 +131,4 @@ def _fault(rows: pl.DataFrame, what: str, fix: str, *, scores: bool = False) -> 
         for row in items.sort("task", "line", "item").head(_EXAMPLES).iter_rows(named=True)
     ]
     rest = f" and {items.height - _EXAMPLES:,} more" if items.height > _EXAMPLES else ""
-    return [f"{count(items.height, 'item')} {what}: {', '.join(examples)}{rest}. {fix}."]
+    return [f"{counted(items.height, 'item')} {what}: {', '.join(examples)}{rest}. {fix}."]

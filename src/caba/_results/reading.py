@@ -18,7 +18,7 @@ from caba._results.promptfoo import read_promptfoo
 from caba._results.results import Results, Selection, as_score, merge, parse_json, read_text
 from caba._results.table import read_table
 
-_TABLES = (".csv", ".tsv", ".parquet", ".xlsx", ".jsonl", ".ndjson")
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".jsonl", ".ndjson")
 
 
 def read_results(source: Any, selection: Selection, *, name: str) -> Results:
@@ -113,7 +113,7 @@ def _read_folder(folder: Path, selection: Selection) -> Results:
                 summaries.append(file)
             elif _tool(document) or isinstance(document, list):
                 parts.append(_read_document(file, document, None, selection))
-        elif file.suffix.lower() in (".eval", *_TABLES):
+        elif file.suffix.lower() in (".eval", *TABLE_SUFFIXES):
             parts.append(_read_path(str(file), selection))
     if not parts:
         raise InputError(f"{folder} holds no per-item results. For lm-eval, run it with --log_samples.")

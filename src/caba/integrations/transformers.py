@@ -29,8 +29,7 @@ if TYPE_CHECKING:
     import transformers
 else:
     torch, transformers = (
-        import_extra(name, extra="llm", purpose="The Trainer callback")
-        for name in ("torch", "transformers")
+        import_extra(name, extra="llm", purpose="The Trainer callback") for name in ("torch", "transformers")
     )
 
 __all__ = ["GateCallback"]

@@ -124,7 +124,9 @@ def override(
         proposal, source = _proposal(history, seen, proposal)
         model = source.staged or source.candidate
         if LIST_FILE in model.files:
-            raise InputError(f"Entry {proposal} rejected a list of candidates. Give the one that is to serve.")
+            raise InputError(
+                f"Entry {proposal} rejected a list of candidates. Give the one that is to serve."
+            )
         require_held(history, model, f"the model of entry {proposal}")
         _require_whole(history, model, f"entry {proposal}")
     else:

@@ -13,11 +13,9 @@ import polars as pl
 from caba._errors import InputError, some
 from caba._files.tables import Table, scan_table
 from caba._receipts.parts import Task
-from caba._results.reading import read_results
+from caba._results.reading import TABLE_SUFFIXES, read_results
 from caba._results.results import Results, Selection, merge
 from caba._results.table import read_table
-
-_TABLES = (".csv", ".tsv", ".parquet", ".xlsx", ".jsonl", ".ndjson")
 
 
 def by_model(sources: Sequence[Any], names: Mapping[str, str], example: str) -> dict[str, list[Any]]:
@@ -51,7 +49,7 @@ def _labelled(source: Any, names: Mapping[str, str]) -> Iterator[tuple[str, Any,
         yield label, rest, rest
         return
     path = Path(text)
-    table = scan_table(path) if path.is_file() and path.suffix.lower() in _TABLES else None
+    table = scan_table(path) if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES else None
     if table and (column := table.find("model")):
         models = pl.selectors.by_name(column).as_expr().cast(pl.String).str.strip_chars().fill_null("")
         labels = sorted(table.rows.select(models.unique()).collect().to_series())
