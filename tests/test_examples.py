@@ -47,6 +47,7 @@ def test_docstring_examples(name):
         "docs/guide-classifier.md",
         "docs/live-evaluation.md",
         "docs/models.md",
+        "docs/repair.md",
         "docs/utility.md",
     ],
 )

@@ -14,7 +14,7 @@ def sensor(tmp_path):
 
     def rows(count, *, new):
         features = rng.normal(size=(count, 4)) * ([0.4, 1, 1, 0.05] if new else [1, 0.03, 1, 0.05])
-        return features + [0, 0, 0, 2 * new], (features[:, int(new)] > 0).astype(int)
+        return features + np.array([0, 0, 0, 2 * new]), (features[:, int(new)] > 0).astype(int)
 
     found = SimpleNamespace(
         current=caba.Head(np.float32([[-2, 0, 0, 0], [2, 0, 0, 0]]), np.float32([0, 0])),

@@ -49,6 +49,19 @@ def test_a_current_adapter_is_kept_whether_or_not_it_leaves_ranks_free(chat, tmp
 
 
 @pytest.mark.usefixtures("recipe")
+def test_each_repair_takes_a_third_of_the_ranks_and_leaves_earlier_ones_alone(chat, tmp_path):
+    def update(folder):
+        factors = load_file(folder / "adapter_model.safetensors")
+        prefix = "base_model.model.model.layers.1.mlp.up_proj"
+        return factors[f"{prefix}.lora_B.weight"] @ factors[f"{prefix}.lora_A.weight"]
+
+    caba.repair(chat.base, chat.lora, **chat.data, out=tmp_path / "one")
+    caba.repair(tmp_path / "one", chat.lora, **chat.data, out=tmp_path / "two", seed=1)
+    one, two = update(tmp_path / "one"), update(tmp_path / "two")
+    assert [int(torch.linalg.matrix_rank(each, rtol=1e-4)) for each in (one, two, two - one)] == [2, 4, 2]
+
+
+@pytest.mark.usefixtures("recipe")
 @pytest.mark.parametrize(("kind", "dtype"), [("llama", torch.bfloat16), ("gpt2", torch.float32)])
 def test_a_checkpoint_gets_a_low_rank_correction(chat, tmp_path, kind, dtype):
     model = make_model(kind).to(dtype)

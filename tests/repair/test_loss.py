@@ -30,7 +30,7 @@ def test_with_the_trainer_it_learns_the_task_and_drifts_far_less(chat, tmp_path)
         loss = caba.RetentionLoss(
             model, make_tokenizer(), chat.data["rehearsal"], weight=weight, batch_size=2
         )
-        settings = {"learning_rate": 0.01, "max_steps": 40, "gradient_accumulation_steps": 2, "use_cpu": True}
+        settings = {"learning_rate": 0.01, "max_steps": 25, "gradient_accumulation_steps": 2, "use_cpu": True}
         arguments = transformers.TrainingArguments(
             tmp_path, save_strategy="no", disable_tqdm=True, **settings
         )
@@ -38,7 +38,7 @@ def test_with_the_trainer_it_learns_the_task_and_drifts_far_less(chat, tmp_path)
         transformers.Trainer(model, arguments, train_dataset=data, compute_loss_func=loss).train()
         return accuracy(model.eval(), chat.test), worst(plain_drift(load(chat.base), model, chat.anchors))
 
-    (_, plain), (skill, held) = trained(0), trained(0.2)
+    (_, plain), (skill, held) = trained(0), trained(1)
     assert skill > 0.8
     assert held < plain / 4
 

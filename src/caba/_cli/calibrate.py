@@ -45,5 +45,6 @@ def command(as_json: bool, **arguments: Any) -> None:
     console().print(figures)
     console().print(
         f"\nA row's worst KL is the least budget that passes it on these {result.inputs:,} inputs; more "
-        "inputs would find a worse one. If the gain comes only at a drift that you cannot accept, try caba repair."
+        "inputs would find a worse one. If the gain comes only at a drift that you cannot accept, "
+        "try caba repair."
     )

@@ -1,6 +1,6 @@
 """Repair of a linear head: a convex fit under each of several penalties, of which held-out rows choose one.
 
-The loss is cross-entropy on the task, the penalty on the rehearsal rows' KL, cross-entropy on those of them
+The loss is cross-entropy on the task, a penalty on the rehearsal rows' KL, cross-entropy on those of them
 that have labels, and a quadratic term. That last holds the update back in directions in which no rehearsal
 row happens to be near a boundary, though an anchor may be.
 """
@@ -22,7 +22,6 @@ from caba._models.linear.update import aligned, open_heads
 from caba._models.update import Update
 from caba._progress import Progress, silent
 from caba._repair.job import Job, Repaired
-from caba._repair.penalty import penalty, penalty_slope
 from caba._repair.trial import NewInputs, OldInputs, Sample, Trial
 from caba._retention.divergence import log_softmax, softmax
 from caba._retention.labels import NO_LABEL, UNKNOWN_LABEL
@@ -30,7 +29,7 @@ from caba._retention.scores import Indices
 
 _ROOM = 0.9
 _WEIGHTS, _ITERATIONS = (3.0, 1.0, 0.3, 0.1, 0.03), 30
-_QUADRATIC, _RIDGE = 3.0, 0.01
+_QUADRATIC, _RIDGE, _EXTRA_WEIGHT_AT_BUDGET = 3.0, 0.01, 5
 _MOST_HELD_OUT, _MOST_VALUES, _WIDEST_WHITENED = 2000, 1 << 25, 4096
 # A class that only the candidate allows starts this many nats below its bias there.
 _NEW_CLASS_HANDICAP = 10
@@ -118,11 +117,12 @@ class _Problem:
         logs = _logs(logits)
         chances, kept = np.exp(logs), np.exp(self._kept)
         kl = (kept * (self._kept - logs[old])).sum(1)
-        loss = -(self._targets * logs).sum() + weight * (
-            penalty(kl, self._budget).mean() + _QUADRATIC / 2 * update @ update
-        )
+        # The gate judges the worst row, so a row weighs more as it nears the budget, up to twice that.
+        capped, growth = kl.clip(max=2 * self._budget), _EXTRA_WEIGHT_AT_BUDGET / self._budget
+        penalty = (kl + growth * capped * (kl - capped / 2)).mean() + _QUADRATIC / 2 * update @ update
+        loss = weight * penalty - (self._targets * logs).sum()
         slopes = self._targets.sum(1, keepdims=True) * chances - self._targets
-        slopes[old] += weight / len(kl) * penalty_slope(kl, self._budget)[:, None] * (chances[old] - kept)
+        slopes[old] += weight / len(kl) * (1 + growth * capped[:, None]) * (chances[old] - kept)
         gradient = slopes[:, free].T.astype(np.float32) @ self._inputs
         return float(loss), gradient.ravel() + weight * _QUADRATIC * update
 
@@ -176,7 +176,7 @@ def _best(
 
     A light penalty scaled far down often beats a heavy one kept whole: it points nearer the best head.
     """
-    update, found = problem.nothing(), []
+    update, found = problem.nothing(), list[tuple[float, float, Head]]()
     for weight in _WEIGHTS:
         progress("Fitting", len(found), len(_WEIGHTS))
         update = problem.fit(weight, update)

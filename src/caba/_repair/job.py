@@ -38,7 +38,7 @@ class Job:
     seed: int
     time_limit: float | None
     resume: Path | None = None
-    admit: Callable[[Identity, Identity], None] = lambda *_: None  # noqa: E731
+    admit: Callable[[Identity, Identity], None] = lambda *_: None
     started: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:

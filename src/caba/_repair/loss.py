@@ -46,7 +46,7 @@ class RetentionLoss:
         rehearsal: Any,
         *,
         budget: float = 0.05,
-        weight: float = 5.0,
+        weight: float = 30.0,
         batch_size: int = 4,
         seed: int = 0,
     ) -> None:
@@ -77,7 +77,7 @@ class RetentionLoss:
         logits, labels = outputs["logits"][:, :-1], labels[:, 1:].to(outputs["logits"].device)
         counted = labels != _IGNORED
         task = torch.nn.functional.cross_entropy(logits[counted].float(), labels[counted], reduction="sum")
-        # With gradient accumulation, the calls' shares add up to one penalty. Evaluation reports the task alone.
+        # Accumulated calls add up to one penalty. Evaluation reports the task alone.
         total = task + counted.sum() * self.penalty() if torch.is_grad_enabled() else task
         return total / (counted.sum().clamp(min=1) if num_items_in_batch is None else num_items_in_batch)
 

@@ -9,10 +9,13 @@ from torch import Tensor
 
 from caba._models.language.low_rank import LowRank, blend, compact
 from caba._repair.language.curvature import Geometry
-from caba._repair.language.recipe import Recipe
 from caba._repair.language.student import Hook
 
-_POWER_ITERATIONS = 2
+_POWER_ITERATIONS, _MOMENTUM = 2, 0.8
+# The share of an adapter's rank that one repair takes, so that three fit without disturbing each other.
+_RANK_SHARE = 1 / 3
+# The size that `up` counts as having while it is still near zero.
+_LEAST_UP = 0.001
 
 
 class Correction:
@@ -22,15 +25,11 @@ class Correction:
     updates. Otherwise it starts as the adapter's own factors, and takes their place.
     """
 
-    def __init__(
-        self, geometry: Geometry, rank: int, current: LowRank | None, recipe: Recipe, rng: torch.Generator
-    ) -> None:
-        self._geometry, self._rank, self._recipe = geometry, rank, recipe
+    def __init__(self, geometry: Geometry, rank: int, current: LowRank | None, rng: torch.Generator) -> None:
+        self._geometry, self._rank = geometry, rank
         self._current = current and compact(current)
-        self._replaced = None
-        if fresh := min(
-            math.ceil(recipe.rank_share * rank), rank - (self._current.rank if self._current else 0)
-        ):
+        self._replaced: LowRank | None = None
+        if fresh := min(math.ceil(_RANK_SHARE * rank), rank - (self._current.rank if self._current else 0)):
             down = self._task_directions(fresh, rng)
             up = down.new_zeros(fresh, sum(map(len, geometry.outputs.parts)))
         else:
@@ -75,16 +74,16 @@ class Correction:
 
     def step(self, gradients: list[Tensor], length: float) -> None:
         """A step with Nesterov's momentum that changes the whitened product by `length`."""
-        state, momentum = self.state, self._recipe.momentum
+        state = self.state
         up, down = state["up"], state["down"]
         ahead = [
-            gradient + momentum * state[speed].mul_(momentum).add_(gradient)
+            gradient + _MOMENTUM * state[speed].mul_(_MOMENTUM).add_(gradient)
             for gradient, speed in zip(gradients, ("up_speed", "down_speed"), strict=True)
         ]
         # Each factor's step is divided by the other's size, so that it is the product that moves evenly.
         identity, ups, downs = torch.eye(len(up), device=up.device), up @ up.T, down @ down.T
         for_up = torch.linalg.solve(downs + 1e-3 * identity, ahead[0])
-        for_down = torch.linalg.solve(ups + self._recipe.factor_damping**2 * identity, ahead[1])
+        for_down = torch.linalg.solve(ups + _LEAST_UP**2 * identity, ahead[1])
         size = ((for_up @ for_up.T * downs).sum() + (for_down @ for_down.T * ups).sum()).sqrt()
         if size > 0:
             up -= length / size * for_up

@@ -1,11 +1,11 @@
 """How much a change to each layer moves the current model on old inputs.
 
-For a change Δ to one layer, mean KL is about ½·tr(G·Δ·C·Δᵀ): C is the second moment of the layer's inputs, and G
-that of the gradients at its outputs for tokens drawn from the model (Martens and Grosse's K-FAC). Training
-takes its steps where both are the identity, so it finds first the changes that old inputs hardly feel.
+For a change Δ to one layer, mean KL is about ½·tr(G·Δ·C·Δᵀ): C is the second moment of the layer's inputs,
+and G that of the gradients at its outputs for tokens drawn from the model (K-FAC). Training takes its steps
+where both are the identity, so it finds first the changes that old inputs hardly feel.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,12 +15,13 @@ from torch import Tensor
 
 from caba._models.modules.arithmetic import tuned_product
 from caba._progress import Progress
-from caba._repair.language.recipe import Recipe
 from caba._repair.language.student import Exercise, Student
+from caba._retention.scores import Indices
 
 # Wider layers keep only blocks on the diagonal, so that memory grows with the width and not its square.
 _WIDEST_BLOCK = 2048
 _SAMPLED_PER_ROW = 128
+_TASK_MOMENT = 0.1
 
 
 class Moment:
@@ -53,7 +54,7 @@ class Blocks:
 
     def __call__(self, rows: Tensor) -> Tensor:
         """The rows times the matrix."""
-        pieces = rows.split([len(part) for part in self.parts], -1)
+        pieces = torch.split(rows, [len(part) for part in self.parts], -1)
         return torch.cat([piece @ part for piece, part in zip(pieces, self.parts, strict=True)], -1)
 
     def transposed(self) -> "Blocks":
@@ -61,7 +62,7 @@ class Blocks:
 
     def solve(self, rows: Tensor) -> Tensor:
         """The rows that a lower-triangular matrix takes to these."""
-        pieces = rows.split([len(part) for part in self.parts], -1)
+        pieces = torch.split(rows, [len(part) for part in self.parts], -1)
         solve = partial(torch.linalg.solve_triangular, upper=False, left=False)
         return torch.cat([solve(part, piece) for piece, part in zip(pieces, self.parts, strict=True)], -1)
 
@@ -100,14 +101,12 @@ class Survey:
         self._old, self._new, self._gradients = ({n: Moment() for n in student.targets} for _ in range(3))
         # Layers with one input, such as those for queries and keys, go by the first of them.
         self._first: dict[str, str] = {}
-        self._head, total = Moment(), len(old) + len(new)
-        self._read(old, self._old, partial(progress, "Surveying the layers"), total)
-        self._read(
-            new, self._new, lambda done, _: progress("Surveying the layers", len(old) + done, total), total
-        )
+        self._head = Moment()
+        self._read(old, self._old, progress, "Surveying old inputs")
+        self._read(new, self._new, progress, "Surveying the task")
         self.head = Blocks(self._head.blocks)
 
-    def geometries(self, recipe: Recipe) -> dict[str, Geometry]:
+    def geometries(self) -> dict[str, Geometry]:
         """The coordinates of each layer that both sorts of input reach."""
         inputs: dict[str, tuple[Blocks, Blocks]] = {}
         found = {}
@@ -115,23 +114,25 @@ class Survey:
             old, new, gradients = self._old[first], self._new[first], self._gradients[name]
             if old.count and new.count and gradients.count and all(g.any() for g in gradients.blocks):
                 if first not in inputs:
-                    mixed = [a + recipe.task_moment * b for a, b in zip(old.blocks, new.blocks, strict=True)]
-                    inputs[first] = _whitener(mixed, recipe.input_damping, each=True), Blocks(new.blocks)
-                outputs = _whitener(gradients.blocks, recipe.output_damping, each=False)
+                    mixed = [a + _TASK_MOMENT * b for a, b in zip(old.blocks, new.blocks, strict=True)]
+                    inputs[first] = _whitener(mixed, _input_ridge), Blocks(new.blocks)
+                outputs = _whitener(gradients.blocks, _output_ridge)
                 found[name] = Geometry(inputs[first][0], outputs, inputs[first][1])
         return found
 
-    def _read(self, exercises: Sequence[Exercise], moments: dict[str, Moment], progress, total: int) -> None:
+    def _read(
+        self, exercises: Sequence[Exercise], moments: dict[str, Moment], progress: Progress, stage: str
+    ) -> None:
         seen: dict[str, tuple[Tensor, Tensor]] = {}
 
         def watch(name: str, inputs: Tensor, outputs: Tensor) -> Tensor:
             outputs = outputs if outputs.requires_grad else outputs.detach().requires_grad_()
             seen[name] = inputs, outputs
-            return outputs.clone()
+            return outputs.clone()  # The model may change it in place.
 
         done = 0
         for reading in self._student.read(exercises, {name: partial(watch, name) for name in moments}):
-            progress(done, total)
+            progress(stage, done, len(exercises))
             done += len(reading.members)
             with self._student.engine.arithmetic():
                 owners: dict[int, str] = {}
@@ -143,7 +144,7 @@ class Survey:
             seen.clear()
 
     def _add_gradients(
-        self, outputs: Tensor, scored: np.ndarray, seen: dict[str, tuple[Tensor, Tensor]]
+        self, outputs: Tensor, scored: Indices, seen: dict[str, tuple[Tensor, Tensor]]
     ) -> None:
         device = outputs.device
         order = torch.randperm(len(scored), generator=self._rng, device=device)[:_SAMPLED_PER_ROW]
@@ -161,12 +162,20 @@ class Survey:
                 self._gradients[name].add(gradient, len(order))
 
 
-def _whitener(blocks: list[Tensor], damping: float, *, each: bool) -> Blocks:
-    """The inverse of the Cholesky factor, after adding a share of each diagonal entry, or of their mean."""
+def _input_ridge(diagonal: Tensor) -> Tensor:
+    # A neuron that was silent in the survey may fire on a rare word, so none counts as quieter than is usual.
+    return 0.003 * diagonal + diagonal.median() + 1e-6 * diagonal.mean()
+
+
+def _output_ridge(diagonal: Tensor) -> Tensor:
+    return 0.1 * diagonal.mean().expand_as(diagonal)
+
+
+def _whitener(blocks: list[Tensor], ridge: Callable[[Tensor], Tensor]) -> Blocks:
+    """The inverse of the Cholesky factor, with a ridge that is made from the diagonal."""
     inverses = []
     for block in blocks:
-        diagonal, identity = block.diagonal(), torch.eye(len(block), device=block.device)
-        ridge = diagonal + 1e-3 * diagonal.median() + 1e-9 * diagonal.mean() if each else diagonal.mean()
-        root = torch.linalg.cholesky(block + damping * ridge * identity)
+        root = torch.linalg.cholesky(block + ridge(block.diagonal()).diag())
+        identity = torch.eye(len(block), device=block.device)
         inverses.append(torch.linalg.solve_triangular(root, identity, upper=False))
     return Blocks(inverses)

@@ -5,31 +5,25 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to train."""
+    """How long and how hard to train, for a budget of 0.05.
+
+    Attributes:
+        written_prompts: More rehearsal, which the current model writes.
+        borrowed_prompts: And sentences of the rehearsal set, as prompts.
+        surveyed_tokens: From which the layers' second moments are taken.
+        steps: In the first round; `later_steps` in each after it.
+        rate: The longest step in the first round, in whitened coordinates; `later_rate` after it.
+        weight: Of the penalty in the first round. It doubles in each after it.
+        room: Training stops once the worst held-out KL is within this share of the budget.
+    """
 
     written_prompts: int = 960
     borrowed_prompts: int = 600
     surveyed_tokens: int = 8000
-    task_moment: float = 0.1
-    input_damping: float = 0.003
-    output_damping: float = 0.1
-    rank_share: float = 1 / 3
-    steps: int = 160
-    later_steps: int = 80
-    rounds: int = 4
-    rate: float = 0.0015
-    later_rate: float = 0.0007
-    momentum: float = 0.8
-    factor_damping: float = 0.007
-    weight: float = 10
-    weight_growth: float = 2.0
-    room: float = 0.5
-    task_tokens: int = 300
-    rehearsal_tokens: int = 200
-    prompt_tokens: int = 200
-    exact_positions: int = 64
-    average_weight: float = 0.0
-    least_scale: float = 0.85
-    stretch: float = 1.0
-    label_share: float = 0.5
-    hardness: float = 0.5
+    rounds: int = 3
+    steps: int = 360
+    later_steps: int = 100
+    rate: float = 0.003
+    later_rate: float = 0.0015
+    weight: float = 0.8
+    room: float = 0.6

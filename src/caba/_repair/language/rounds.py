@@ -50,7 +50,7 @@ class _Course:
         if not facts:
             saved.write(asdict(self.place), {})
         workshop.prepare(self.place.written, RECIPE)
-        self._trainer = workshop.trainer(RECIPE)
+        self._trainer = workshop.trainer()
         self._best = _under("best/", tensors)
         if latest := _under("latest/", tensors):
             self._trainer.restore(latest)
@@ -167,7 +167,7 @@ def repair_language_model(
 
 
 def _weight(round_: int, budget: float) -> float:
-    return RECIPE.weight * RECIPE.weight_growth**round_ * 0.05 / budget
+    return RECIPE.weight * 2.0**round_ * 0.05 / budget
 
 
 def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -50,7 +50,7 @@ class Saved:
             draft.replace(self.path)
         except (OSError, safetensors.SafetensorError) as error:
             raise InputError(
-                f"{self.path}: cannot be written ({error}). Check its folder's permissions and the free space."
+                f"{self.path}: cannot be written ({error}). Check the permissions and the free space."
             ) from error
         finally:
             draft.unlink(missing_ok=True)

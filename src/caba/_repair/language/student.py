@@ -75,7 +75,7 @@ class Student:
         self._stack, depth = _blocks(engine.model, linear)
         if not depth:
             raise InputError(
-                "The candidate changes no linear layer in the model's blocks, and a repair trains only those. "
+                "The candidate changes no linear layer in the blocks, and a repair trains only those. "
                 "Gate it as it is, or train a LoRA on its attention or MLP layers."
             )
         self._first = min(len(engine.model.get_submodule(self._stack)) // 2, max(depth.values()))

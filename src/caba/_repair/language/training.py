@@ -6,19 +6,21 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from caba._models.language.tokens import shared_length
 from caba._repair.language.correction import Correction, hooks
 from caba._repair.language.curvature import Blocks
-from caba._repair.language.recipe import Recipe
 from caba._repair.language.student import Exercise, Reading, Student
-from caba._repair.penalty import penalty
+from caba._repair.penalty import hardness, penalty
 from caba._retention.scores import Indices
 
-_MOST_TASK_POSITIONS = 128
-_POSITIONS_PER_WEIGHT = 100
-_FEWEST_POSITIONS = 12
+# What one step reads.
+_TASK_TOKENS, _REHEARSAL_TOKENS, _PROMPT_TOKENS, _FEWEST_POSITIONS = 240, 130, 150, 12
+# The head costs half as much as all the trained layers, so it runs on few positions.
+_MOST_TASK_POSITIONS, _EXACT_POSITIONS = 128, 32
+_ROUGH_WEIGHT, _LABEL_SHARE, _LEAST_SCALE = 2, 0.5, 0.85
 
 
 class Pool:
@@ -76,11 +78,9 @@ class Trainer:
     prompts: Pool
     head: Blocks
     budget: float
-    recipe: Recipe
 
     def __post_init__(self) -> None:
         self.usual_norm = torch.tensor(math.inf)
-        self.log = []
 
     def state(self) -> dict[str, Tensor]:
         """A copy of everything that steps change."""
@@ -116,11 +116,11 @@ class Trainer:
                 correction.step(scaled, rate / math.sqrt(len(gradients)))
 
     def _learn(self, rng: np.random.Generator) -> None:
-        recipe, teacher, device = self.recipe, self.teacher, self.student.engine.device
-        drawn = list(self.task.draw(recipe.task_tokens, rng))
+        teacher, device = self.teacher, self.student.engine.device
+        drawn = list(self.task.draw(_TASK_TOKENS, rng))
         exercises = [self.task.exercises[n] for n in drawn]
         # The gate may keep less than the whole repair, and the skill should survive that.
-        scale = rng.uniform(recipe.least_scale, 1)
+        scale = rng.uniform(_LEAST_SCALE, 1)
         for reading in self.student.read(exercises, hooks(self.corrections, scale)):
             members = [drawn[n] for n in reading.members]
             passages = [self.task.exercises[n].passage for n in members]
@@ -128,44 +128,40 @@ class Trainer:
             chosen = rng.permutation(len(places))[:_MOST_TASK_POSITIONS]
             labels = np.concatenate([p.tokens[p.scored + 1] for p in passages])[chosen]
             labelled = np.repeat([teacher.labelled[n] for n in members], list(map(len, reading.scored)))
-            share = torch.as_tensor(recipe.label_share * labelled[chosen], dtype=torch.float32, device=device)
+            share = torch.as_tensor(_LABEL_SHARE * labelled[chosen], dtype=torch.float32, device=device)
             features = torch.cat([teacher.features[n] for n in members])[chosen].to(device)
             targets = teacher.readout(features).softmax(-1).mul_(1 - share[:, None])
             targets[np.arange(len(chosen)), labels] += share
             with torch.enable_grad():
                 logs = self._logs(reading.outputs[places[chosen]])
                 loss = -(targets * logs).sum() / len(chosen) * len(members) / len(drawn)
-            self.log.append(float(loss.detach()))
             self._descend(loss)
 
     def _rehearse(self, rng: np.random.Generator, weight: float) -> None:
-        recipe = self.recipe
-        pools = (self.rehearsal, recipe.rehearsal_tokens), (self.prompts, recipe.prompt_tokens)
+        pools = (self.rehearsal, _REHEARSAL_TOKENS), (self.prompts, _PROMPT_TOKENS)
         drawn = [(pool, *pair) for pool, tokens in pools for pair in pool.draw(tokens, rng, cut=True).items()]
         exercises = [exercise for *_, exercise in drawn]
-        for reading in self.student.read(exercises, hooks(self.corrections, recipe.stretch)):
+        for reading in self.student.read(exercises, hooks(self.corrections, 1.0)):
             with torch.enable_grad():
+                # At an average position's curvature. It counts a change even where this one's KL hides it.
                 change = reading.outputs - reading.before
                 rough = (self.head(change) * change).sum(-1) / 2
                 kl, owners = self._hardest(reading, rough.detach().cpu().numpy())
-                cost = (
-                    penalty(kl, self.budget).sum() + recipe.average_weight * penalty(rough, self.budget).sum()
-                )
-                loss = weight / _POSITIONS_PER_WEIGHT * cost
+                exact_cost, rough_cost = (penalty(each, self.budget).sum() for each in (kl, rough))
+                loss = weight * (exact_cost + _ROUGH_WEIGHT * rough_cost)
             self._descend(loss)
             worst = np.zeros(len(reading.members))
-            np.maximum.at(worst, owners, kl.detach().nan_to_num(0).cpu().numpy() / self.budget)
-            self.log.append(float(worst.max()))
-            for member, share in zip(reading.members, worst.tolist(), strict=True):
+            np.maximum.at(worst, owners, kl.detach().nan_to_num(0).cpu().numpy())
+            for member, own in zip(reading.members, worst.tolist(), strict=True):
                 pool, n, _ = drawn[member]
-                pool.weights[n] = (0.01 + min(share, 4)) ** recipe.hardness
+                pool.weights[n] = hardness(own, self.budget)
 
-    def _hardest(self, reading: Reading, rough: np.ndarray) -> tuple[Tensor, Indices]:
-        """KL at each first scored position and where it looks largest, and the member that each belongs to."""
+    def _hardest(self, reading: Reading, rough: NDArray[np.float32]) -> tuple[Tensor, Indices]:
+        """KL at each first scored position and where it looks largest, with the member that has each."""
         places, counts = np.concatenate(reading.scored), np.array(list(map(len, reading.scored)))
         urgency = rough[places]
         urgency[counts.cumsum() - counts] = np.inf
-        chosen = np.argsort(-urgency, kind="stable")[: len(counts) + self.recipe.exact_positions]
+        chosen = np.argsort(-urgency, kind="stable")[: len(counts) + _EXACT_POSITIONS]
         with torch.no_grad():
             before = self._logs(reading.before[places[chosen]])
         kl = (before.exp() * (before - self._logs(reading.outputs[places[chosen]]))).sum(-1)

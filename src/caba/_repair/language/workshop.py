@@ -1,6 +1,7 @@
 """Two language models and a repair's data, loaded and made ready to train on."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -97,7 +98,7 @@ class Workshop:
         prompts = self._writer.passages(written, recipe.borrowed_prompts)
         exercises = self._student.study([*task, *old, *prompts], self._progress)
         cuts = np.cumsum([0, len(task), len(old), len(prompts)])
-        self._exercises = [exercises[start:end] for start, end in zip(cuts, cuts[1:], strict=False)]
+        self._exercises = [exercises[start:end] for start, end in pairwise(cuts)]
         rng, quotas = np.random.default_rng(self._job.seed), (0.3, 0.6, 0.4)
         new_part, old_part, prompt_part = (
             list(Pool(own).draw(int(share * recipe.surveyed_tokens), rng).values())
@@ -105,13 +106,13 @@ class Workshop:
         )
         self._survey = Survey(self._student, old_part + prompt_part, new_part, self._job.seed, self._progress)
 
-    def trainer(self, recipe: Recipe) -> Trainer:
+    def trainer(self) -> Trainer:
         """A trainer that starts from the current model."""
         room, rng = self.path.room(), torch.Generator().manual_seed(self._job.seed)
         with self.path.engine.arithmetic():
             corrections = {
-                name: Correction(geometry, *room[name], recipe, rng)
-                for name, geometry in self._survey.geometries(recipe).items()
+                name: Correction(geometry, *room[name], rng)
+                for name, geometry in self._survey.geometries().items()
             }
         task, old, prompts = map(Pool, self._exercises)
         return Trainer(
@@ -123,7 +124,6 @@ class Workshop:
             prompts,
             self._survey.head,
             self._job.budget,
-            recipe,
         )
 
     def weights(self, corrections: Mapping[str, Correction], scale: float = 1.0) -> Weights:

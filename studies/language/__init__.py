@@ -1,0 +1,1 @@
+"""A chat model learns one routing task after another."""
