@@ -160,7 +160,7 @@ def repair_language_model(
         fitting,
         _weight(place.best_round, job.budget),
         place.round + (ending == "time"),
-        ending,
+        "rounds" if ending == "fits" and step < 1 else ending,
         (len(trial.new.sample.rows), len(trial.old.sample.rows)),
         len(place.written),
     )
