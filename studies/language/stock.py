@@ -58,7 +58,8 @@ class Model:
             self.tokenizer.apply_chat_template(turns, add_generation_prompt=opens, return_dict=False)
             for turns, opens in ((record["messages"], False), (record["messages"][:-1], True))
         )
-        return whole, len(prompt)
+        # A template may write a line break after the end token, but a model stops there.
+        return whole[: whole.index(self.tokenizer.eos_token_id, len(prompt)) + 1], len(prompt)
 
     def _replies(self, records: list[dict]) -> tuple[tuple[torch.Tensor, ...], tuple[torch.Tensor, ...]]:
         """For each record, the logits that predict its reply, and that reply."""

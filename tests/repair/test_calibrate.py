@@ -4,7 +4,7 @@ from scipy.special import rel_entr, softmax
 
 import caba
 from tests.repair.chat import records
-from tests.retention.language import load, plain_drift, worst
+from tests.retention.language import TEMPLATE, load, plain_drift, worst
 
 
 def test_each_step_has_the_figures_of_the_interpolated_head(sensor):
@@ -31,6 +31,14 @@ def test_a_language_model_is_calibrated_beside_bfloat16(chat):
     assert (none.accuracy, whole.accuracy, whole.agreement) == (0, 1, 1)
     stock = worst(plain_drift(load(chat.base), load(chat.base).bfloat16(), chat.anchors))
     assert stock / 10 < found.yardsticks[1].worst_kl < 3 * stock
+
+
+@pytest.mark.usefixtures("recipe")
+def test_a_line_break_after_the_end_token_is_no_part_of_the_answer(chat):
+    template = TEMPLATE.replace("{% endfor", "{{ '\\n' if m.role == 'assistant' else '' }}{% endfor")
+    models, options = (chat.base, chat.lora), {"task": records(chat.test), "chat_template": template}
+    assert caba.calibrate(*models, records(chat.anchors), grid=1, **options).steps[1].accuracy == 1
+    assert caba.repair(*models, rehearsal=records(chat.old[:9]), **options).before.accuracy == 1
 
 
 def test_the_command_prints_a_table_or_json(cli, sensor, tmp_path):

@@ -1,4 +1,5 @@
 import gc
+import itertools
 import secrets
 import subprocess
 
@@ -17,6 +18,8 @@ def home(tmp_path, monkeypatch):
     for name in ("HOME", "XDG_CONFIG_HOME", "APPDATA"):
         monkeypatch.setenv(name, str(tmp_path / "home"))
     monkeypatch.setenv("CABA_ACTOR", "ci")
+    # So that a test's examples do not depend on which tests ran before it.
+    monkeypatch.setattr(world, "_batches", itertools.count(1000))
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
 

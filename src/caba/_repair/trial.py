@@ -97,9 +97,8 @@ class NewInputs:
         if self.sample.labels is None:
             return Skill(agreement, None)
         labels = self.sample.labels(self.sample.rows)
-        labelled, right = (
-            np.logical_and.reduceat(each, self._starts) for each in (labels != NO_LABEL, choices == labels)
-        )
+        labelled = np.logical_or.reduceat(labels != NO_LABEL, self._starts)
+        right = np.logical_and.reduceat((choices == labels) | (labels == NO_LABEL), self._starts)
         return Skill(agreement, float(right[labelled].mean()) if labelled.any() else None)
 
     def _choices(self, model: Any) -> Indices:

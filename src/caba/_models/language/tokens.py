@@ -29,6 +29,20 @@ class Passage:
     scored: Indices
 
 
+def spoken(passage: Passage, tokenizer: Any) -> Passage:
+    """Without the line break that some templates put after a reply's end token, which no model writes."""
+    tokens, scored = passage.tokens, passage.scored
+    lasts = scored[np.diff(scored, append=-1) != 1].tolist()
+    unspoken = [
+        last
+        for last in lasts
+        if last - 1 in scored
+        and tokenizer.decode([int(tokens[last + 1])]).isspace()
+        and int(tokens[last]) in tokenizer.added_tokens_decoder
+    ]
+    return Passage(tokens, np.setdiff1d(scored, unspoken)) if unspoken else passage
+
+
 class TokenLayout:
     """Each anchor's passages."""
 
@@ -67,7 +81,13 @@ class TokenLayout:
         """The token that follows each scored position. A reply that a model wrote is no right answer."""
         return np.concatenate(
             [
-                np.where(anchor in unanswered, NO_LABEL, passage.tokens[passage.scored + 1])
+                np.where(
+                    np.isin(
+                        passage.scored, [] if anchor in unanswered else spoken(passage, self.tokenizer).scored
+                    ),
+                    passage.tokens[passage.scored + 1],
+                    NO_LABEL,
+                )
                 for anchor in anchors.tolist()
                 for passage in self.passages[anchor]
             ]

@@ -1,7 +1,7 @@
 """Task and rehearsal data as tokens, with a reply for every prompt."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from caba._models.language.encoding import Encoded
 from caba._models.language.engine import Engine, Weights
 from caba._models.language.policy import Reader
 from caba._models.language.replies import with_replies
-from caba._models.language.tokens import Passage, TokenLayout
+from caba._models.language.tokens import Passage, TokenLayout, spoken
 from caba._models.update import Settings
 from caba._progress import Progress
 from caba._repair.job import Job
@@ -41,6 +41,10 @@ class Lessons:
         """Every passage, and whether it is labelled."""
         pairs = [(p, own) for each, own in zip(self.passages, self.answered, strict=True) for p in each]
         return [passage for passage, _ in pairs], [own for _, own in pairs]
+
+    def spoken(self, tokenizer: Any) -> "Lessons":
+        """Scored only where a model writes."""
+        return replace(self, passages=[[spoken(p, tokenizer) for p in own] for own in self.passages])
 
     def sample(self, engine: Engine, tokenizer: Any, row: int, progress: Progress) -> Sample:
         """These inputs, for any weights to read."""

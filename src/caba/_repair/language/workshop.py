@@ -69,6 +69,7 @@ class Workshop:
                 (task, encoded[: len(task)], path.candidate),
             )
         )
+        self._task, task_held_out = (own.spoken(self._tokenizer) for own in (self._task, task_held_out))
         self.digest = tokens_digest(
             [p for own in (self._old, self._task, old_held_out, task_held_out) for p in own.passages]
         )
