@@ -32,6 +32,10 @@ JOBS = {
         "repair old.npz new.npz --task task.npy --rehearsal rehearsal.npy --out repaired",
         f"caba.repair({HEADS}, task='task.npy', rehearsal='rehearsal.npy', out='repaired')",
     ),
+    "calibrate": (
+        "calibrate old.npz new.npz --development rehearsal.npy --task task.npy",
+        f"caba.calibrate({HEADS}, 'rehearsal.npy', task='task.npy')",
+    ),
     "compare": (
         "compare old.csv new.csv --new-task new",
         "caba.compare('old.csv', 'new.csv', new_task='new')",

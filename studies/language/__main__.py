@@ -29,6 +29,7 @@ class Stream:
 
     def __post_init__(self):
         self.anchors, self.rehearsal, self.unseen = data.conversations(self.chat, self.sizes)
+        self._accuracy = {}
 
     def model(self, adapter: Path | None = None):
         from studies.language.stock import Model
@@ -94,11 +95,14 @@ class Stream:
     def _measure(self, index: int, before: str | None, after: str | None) -> dict:
         """Test accuracy on each task so far, and the update's drift on old inputs that nothing has seen."""
         model, tasks = self.model(after), self.tasks[: index + 1]
+        for task in tasks:
+            if (after, task.name) not in self._accuracy:
+                self._accuracy[after, task.name] = model.accuracy(task.test)
         unseen = [*self.unseen, *(record for task in tasks[:-1] for record in task.test[: self.sizes.unseen])]
         drift = np.zeros(1) if before == after else self.model(before).drift(model, unseen)
         return {
             "task": tasks[-1].name,
-            "accuracy": {task.name: model.accuracy(task.test) for task in tasks},
+            "accuracy": {task.name: self._accuracy[after, task.name] for task in tasks},
             "unseen_over_budget": 100 * float(np.mean(drift > BUDGET)),
             "unseen_worst_kl": float(drift.max()),
         }

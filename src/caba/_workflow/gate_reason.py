@@ -79,7 +79,7 @@ def refusal(smallest: float, witness: Standing, steps: Steps, anchor: str) -> st
 
 
 def _way_forward(smallest: float, witness: Standing, decision: Decision, terms: Terms, steps: Steps) -> str:
-    retrain = "train a candidate that drifts less, with a lower learning rate or with old examples mixed in."
+    retrain = "make a candidate that drifts less: with caba repair, or by training with old inputs mixed in."
     if steps.entries:
         return "Offer a smaller change."
     if terms.min_step > (0 if terms.continuous else terms.grid):

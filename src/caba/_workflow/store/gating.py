@@ -153,6 +153,6 @@ def retention_reason(decision: Decision, update: Update, terms: Terms, *, blind:
             "--intends TAG or caba anchors repin."
         )
     return (
-        f"{found} Train a candidate that drifts less, set a finer grid in caba.toml or, if the change is "
-        "meant, use --intends TAG."
+        f"{found} Make a candidate that drifts less (see --repair), set a finer grid in caba.toml or, if "
+        "the change is meant, use --intends TAG."
     )
