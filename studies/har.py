@@ -69,9 +69,8 @@ def tables(result):
     for name, record in result.items():
         paper = {field: f"{value:.2f}" for field, value in _paper(name, record).items()}
         figures = [(_spread(record, field), paper.get(field)) for field in ("accuracy", "forgetting")]
-        rows.append(
-            [name, *figures[0], *figures[1], f"{record['step']:.2f}", f"{record['unseen_over_budget']:.2f}"]
-        )
+        others = (f"{record[field]:.2f}" for field in ("log_loss", "step", "unseen_over_budget"))
+        rows.append([name, *figures[0], *figures[1], *others])
     yield Table(
         f"Mean ± standard deviation over {len(settings['seeds'])} seeds, in points; anchors split by "
         f"{settings['split']}.",
@@ -81,6 +80,7 @@ def tables(result):
             "Paper",
             "Forgetting",
             "Paper",
+            "Log loss",
             "Step",
             f"Unseen over {settings['budget']:g}, %",
         ],

@@ -208,6 +208,10 @@ def accuracy(head: caba.Head, rows: Rows) -> float:
     return 100 * float(np.mean(_logits(head, rows).argmax(axis=0) == rows.labels))
 
 
+def log_loss(head: caba.Head, rows: Rows) -> float:
+    return -float(log_softmax(_logits(head, rows), axis=0)[rows.labels, np.arange(len(rows))].mean())
+
+
 def _logits(head: caba.Head, rows: Rows) -> np.ndarray:
     return (head.weight.astype(np.float32) @ rows.features.T).astype(np.float64) + head.bias[:, None]
 
@@ -227,6 +231,7 @@ def summarise(decisions: Sequence[Decision], budget: float | None = None) -> dic
     return {
         "accuracy": np.mean([curve[-1] for curve in curves]),
         "forgetting": np.mean([max(curve) - curve[-1] for curve in curves]),
+        "log_loss": np.mean([log_loss(heads[-1], group.test) for group in stream.groups]),
         "reference_drift": max(drifts),
         **averaged([each.update.measure(each.shipped, each.step, budget) for each in decisions]),
     }

@@ -55,6 +55,11 @@ def test_it_aims_at_the_budget_that_it_is_given(sensor, budget):
     assert budget / 10 < repair(sensor, budget=budget).after.worst_kl < budget
 
 
+def test_a_candidate_that_changes_nothing_is_not_softened(sensor):
+    result = caba.repair(sensor.current, sensor.current, task=sensor.task, rehearsal=sensor.old)
+    assert result.model.weight == pytest.approx(sensor.current.weight, abs=1e-4)
+
+
 @pytest.mark.parametrize("classes", [1, 3])
 def test_the_gradient_is_that_of_the_loss(classes):
     rng = np.random.default_rng(0)

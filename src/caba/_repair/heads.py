@@ -1,8 +1,8 @@
-"""Repair of a linear head: a convex fit under each of several penalties, of which held-out rows choose one.
+"""Repair of a linear head: a fit under each of several penalties, of which held-out rows choose one.
 
-The loss is cross-entropy on the task, a penalty on the rehearsal rows' KL, cross-entropy on those of them
-that have labels, and a quadratic term. That last holds the update back in directions in which no rehearsal
-row happens to be near a boundary, though an anchor may be.
+The loss is the error on the task and on labelled rehearsal rows, a penalty on the rehearsal rows' KL, and a
+quadratic term. That last holds the update back in directions in which no rehearsal row happens to be near a
+boundary, though an anchor may be.
 """
 
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import linalg, optimize
+from scipy import linalg, optimize, special
 from threadpoolctl import threadpool_limits
 
 from caba._anchors.features import FeatureAnchors
@@ -28,8 +28,12 @@ from caba._retention.labels import NO_LABEL, UNKNOWN_LABEL
 from caba._retention.scores import Indices
 
 _ROOM = 0.9
-_WEIGHTS, _ITERATIONS = (3.0, 1.0, 0.3, 0.1, 0.03), 30
-_QUADRATIC, _RIDGE, _EXTRA_WEIGHT_AT_BUDGET = 3.0, 0.01, 5
+_WEIGHTS, _ITERATIONS = (10.0, 3.0, 1.0, 0.3, 0.1), 15
+_QUADRATIC, _RIDGE, _EXTRA_WEIGHT_AT_BUDGET, _OLD_LABELS_WEIGHT = 1 / 3, 0.005, 5, 3
+# The penalty's KL is taken at this temperature, where more rows are near a boundary.
+_WARMTH = 2
+# A fit may also shrink the current logits by this share. That costs little KL, and brings mistakes in reach.
+_SOFTENING = 0.2
 _MOST_HELD_OUT, _MOST_VALUES, _WIDEST_WHITENED = 2000, 1 << 25, 4096
 # A class that only the candidate allows starts this many nats below its bias there.
 _NEW_CLASS_HANDICAP = 10
@@ -45,7 +49,8 @@ class _Lessons:
     """Task rows and then rehearsal rows, with what a head should say on them.
 
     Attributes:
-        targets: A label or, on the task, the candidate's probabilities. Each set's rows weigh 1 together.
+        targets: A label or, on the task, the candidate's probabilities.
+        weights: Of each row. Those with no target have none.
     """
 
     def __init__(self, candidate: Head, task: _Rows, old: _Rows) -> None:
@@ -56,22 +61,28 @@ class _Lessons:
         labels = np.concatenate([task.labels, old.labels])
         (rows,) = np.nonzero((labels >= 0) & (logits[np.arange(len(labels)), labels] > -np.inf))
         self.targets[rows] = labels[rows, None] == np.arange(candidate.choices)
-        self.targets[: len(task.labels)] /= len(task.labels)
-        self.targets[self.old] /= len(old.labels)
+        shares = 1 / len(task.labels), _OLD_LABELS_WEIGHT / len(old.labels)
+        self.weights = np.repeat(shares, [len(task.labels), len(old.labels)]) * self.targets.sum(1)
+        self._entropy = special.entr(self.targets).sum(1)
 
-    def cross_entropy(self, head: Head) -> float:
-        return float(-(self.targets * _logs(_logits(head, self.features))).sum())
+    def error(self, logs: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        """The loss of some log-probabilities, and its slope in each row's cross-entropy.
+
+        It is the log of 1 + KL, so that rows which the budget puts out of reach do not take the whole update.
+        """
+        kl = -(self.targets * logs).sum(1) - self._entropy
+        return float(self.weights @ np.log1p(kl)), self.weights / (1 + kl)
 
 
 class _Problem:
     """The loss, in coordinates in which the quadratic term is a plain sum of squares."""
 
     def __init__(self, current: Head, candidate: Head, lessons: _Lessons, budget: float) -> None:
-        self._like, self._budget, self._targets, self._old = candidate, budget, lessons.targets, lessons.old
+        self._like, self._budget, self._lessons, self._old = candidate, budget, lessons, lessons.old
         self._weight, bias = current.weight.astype(np.float64), current.bias.astype(np.float64)
         self._bias = np.where(bias == -np.inf, candidate.bias.astype(np.float64) - _NEW_CLASS_HANDICAP, bias)
         self._start = affine_logits(self._weight, self._bias, [lessons.features])
-        self._kept = _logs(_logits(current, lessons.features[self._old]))
+        self._kept = _logs(_logits(current, lessons.features[self._old]) / _WARMTH)
         self._whiten(lessons.features)
 
     def _whiten(self, features: NDArray[np.float64]) -> None:
@@ -80,9 +91,10 @@ class _Problem:
         scaled = ((features - self._centre) / self._spread).astype(np.float32)
         self._mixing = None
         if scaled.shape[1] <= _WIDEST_WHITENED:
-            old, identity = scaled[self._old], np.eye(scaled.shape[1], dtype=np.float32)
-            root = linalg.cholesky(old.T @ old / len(old) + _RIDGE * identity, lower=True)
-            self._mixing = linalg.solve_triangular(root, identity, lower=True)
+            old = scaled[self._old]
+            # The worst anchor is mostly an unusual one, so unusual rows count for more.
+            oddness = 1 + np.square(old @ _whitener(old).T).sum(1, keepdims=True)
+            self._mixing = _whitener(old * np.sqrt(oddness / oddness.mean()))
             scaled = scaled @ self._mixing.T
         self._inputs = np.column_stack([scaled, np.ones(len(scaled), np.float32)])
 
@@ -97,11 +109,11 @@ class _Problem:
         )
         return np.asarray(found.x)
 
-    def head(self, update: NDArray[np.float64]) -> Head:
+    def head(self, update: NDArray[np.float64], softening: float) -> Head:
         """The head that an update gives, in the candidate's types."""
-        rows, like = update.reshape(len(self._bias), -1), self._like
+        rows, like, kept = update.reshape(len(self._bias), -1), self._like, 1 - softening
         move = (rows[:, :-1] if self._mixing is None else rows[:, :-1] @ self._mixing) / self._spread
-        weight, bias = self._weight + move, self._bias + rows[:, -1] - move @ self._centre
+        weight, bias = kept * self._weight + move, kept * self._bias + rows[:, -1] - move @ self._centre
         return Head(
             weight.astype(like.weight.dtype),
             bias.astype(like.bias.dtype),
@@ -114,17 +126,16 @@ class _Problem:
         free, old = slice(-len(self._bias), None), self._old
         logits = self._start.copy(order="F")
         logits[:, free] += self._inputs @ update.reshape(len(self._bias), -1).T.astype(np.float32)
-        logs = _logs(logits)
-        chances, kept = np.exp(logs), np.exp(self._kept)
-        kl = (kept * (self._kept - logs[old])).sum(1)
+        logs, warm, kept = _logs(logits), _logs(logits[old] / _WARMTH), np.exp(self._kept)
+        error, pulls = self._lessons.error(logs)
+        kl = _WARMTH**2 * (kept * (self._kept - warm)).sum(1)
         # The gate judges the worst row, so a row weighs more as it nears the budget, up to twice that.
         capped, growth = kl.clip(max=2 * self._budget), _EXTRA_WEIGHT_AT_BUDGET / self._budget
         penalty = (kl + growth * capped * (kl - capped / 2)).mean() + _QUADRATIC / 2 * update @ update
-        loss = weight * penalty - (self._targets * logs).sum()
-        slopes = self._targets.sum(1, keepdims=True) * chances - self._targets
-        slopes[old] += weight / len(kl) * (1 + growth * capped[:, None]) * (chances[old] - kept)
+        slopes = pulls[:, None] * (np.exp(logs) - self._lessons.targets)
+        slopes[old] += _WARMTH * weight / len(kl) * (1 + growth * capped[:, None]) * (np.exp(warm) - kept)
         gradient = slopes[:, free].T.astype(np.float32) @ self._inputs
-        return float(loss), gradient.ravel() + weight * _QUADRATIC * update
+        return float(weight * penalty + error), gradient.ravel() + weight * _QUADRATIC * update
 
 
 def repair_head(
@@ -177,20 +188,29 @@ def _best(
     A light penalty scaled far down often beats a heavy one kept whole: it points nearer the best head.
     """
     update, found = problem.nothing(), list[tuple[float, float, Head]]()
-    for weight in _WEIGHTS:
-        progress("Fitting", len(found), len(_WEIGHTS))
-        update = problem.fit(weight, update)
-
-        def excess(step: float, update: NDArray[np.float64] = update) -> float:
-            return float(trial.old.drift(problem.head(step * update)).kl.max()) - _ROOM * job.budget
-
-        step = 1.0 if excess(1) <= 0 else 0.0 if excess(0) >= 0 else optimize.brentq(excess, 0, 1, rtol=1e-3)
-        head = problem.head(step * update)
-        found.append((held_out.cross_entropy(head), weight, head))
-        if job.out_of_time:
+    for done, weight in enumerate(_WEIGHTS):
+        if done and job.out_of_time:
             break
+        progress("Fitting", done, len(_WEIGHTS))
+        update = problem.fit(weight, update)
+        for softening in (0, _SOFTENING):
+            step = _fitting_step(problem, update, softening, trial)
+            head = problem.head(step * update, step * softening)
+            # Softening is judged by the choices that it allows, apart from the confidence that it takes.
+            logs = _logs(_logits(head, held_out.features) / (1 - step * softening))
+            found.append((held_out.error(logs)[0], weight, head))
     _, weight, head = min(found, key=lambda each: each[0])
-    return head, weight, len(found)
+    return head, weight, len(found) // 2
+
+
+def _fitting_step(problem: _Problem, update: NDArray[np.float64], softening: float, trial: Trial) -> float:
+    def excess(step: float) -> float:
+        head = problem.head(step * update, step * softening)
+        return float(trial.old.drift(head).kl.max()) - _ROOM * trial.budget
+
+    return (
+        1.0 if excess(1) <= 0 else 0.0 if excess(0) >= 0 else float(optimize.brentq(excess, 0, 1, rtol=1e-3))
+    )
 
 
 def _split(update: Update, data: FeatureAnchors, job: Job) -> tuple[_Rows, _Rows, Sample]:
@@ -216,6 +236,12 @@ def _split(update: Update, data: FeatureAnchors, job: Job) -> tuple[_Rows, _Rows
         _Rows(data.inputs(held_out), labels[held_out]),
         sample,
     )
+
+
+def _whitener(rows: NDArray[Any]) -> NDArray[Any]:
+    identity = np.eye(rows.shape[1], dtype=np.float32)
+    root = linalg.cholesky(rows.T @ rows / len(rows) + _RIDGE * identity, lower=True)
+    return np.asarray(linalg.solve_triangular(root, identity, lower=True))
 
 
 def _logits(head: Head, features: NDArray[np.float64]) -> NDArray[np.float64]:
