@@ -12,7 +12,7 @@ from caba._retention.search import Search
 
 
 def search(table, probe, budget, allowance, count):
-    return Search(probe, [Limit(Rule(), budget, allowance, count)], count).down(table)
+    return Search(probe, [Limit(Rule(), budget, allowance, count)], count).down(list(table))
 
 
 class TableProbe:

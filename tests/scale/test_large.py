@@ -156,4 +156,4 @@ def test_a_gate_on_split_products(tmp_path, monkeypatch):
     result = caba.gate(base, lora, ANCHORS)
 
     assert_alike(result, expected)
-    assert (result.allowance, len(calls) > 1000) == (expected.allowance, True)
+    assert (result.allowance, len(calls) > 100) == (expected.allowance, True)

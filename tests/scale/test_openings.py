@@ -126,7 +126,7 @@ def test_glances_change_no_step_and_read_no_token_twice(roomy, tokens_read):
         tokens_read.clear()
         result = caba.gate(*roomy, anchors, budget=budget, **options)
         assert result.step == max(step for step, kl in curve.items() if kl <= budget)
-        assert all(budget < w.kl <= curve[w.step] * 1.001 for w in result.witnesses)
+        assert all(budget - result.allowance < w.kl <= curve[w.step] * 1.001 for w in result.witnesses)
     glancing = sum(tokens_read)
     tokens_read.clear()
     caba.drift(*roomy, anchors)

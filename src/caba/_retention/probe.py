@@ -1,10 +1,11 @@
 """The probe that compares a path's policies with the current one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from caba._progress import Progress
 from caba._retention import labels as labelled
@@ -12,7 +13,7 @@ from caba._retention.divergence import Array
 from caba._retention.outputs import Categorical, Compared, Output, Shift
 from caba._retention.rules import Rule
 from caba._retention.scores import Indices, Peak, Scores, joined
-from caba._retention.seam import Glancing, Layout, Policy, Predictor
+from caba._retention.seam import Glancing, Layout, Policy, Predictor, Sweeping
 
 
 @dataclass(frozen=True)
@@ -83,8 +84,8 @@ class DriftProbe:
         return probe
 
     def __call__(self, step: float, anchors: Indices) -> Iterator[Scores]:
-        done = 0
-        for batch in self._layout.batches(anchors):
+        done, policy = 0, self._at(step)
+        for batch in (policy if isinstance(policy, Glancing) else self._layout).batches(anchors):
             self._progress(f"Step {step:g}", done, len(anchors))
             done += len(batch)
             yield self._score(step, batch)
@@ -116,6 +117,15 @@ class DriftProbe:
         rows = (p.predict_at(peak.anchor, peak.position) for p in (self._current, self._at(step)))
         (kl,), _ = self._meter.compare(*map(self._meter.served, rows))
         return Peak(peak.anchor, peak.position, float(kl))
+
+    def sweep(self, path: Sweeping, steps: Sequence[float], peak: Peak) -> dict[float, float]:
+        """`revisit`, at as many of the steps as the path reads at once."""
+        self._progress(f"Steps {steps[0]:g} to {steps[-1]:g}", 0, 1)
+        if (found := path.sweep(steps, peak.anchor, peak.position)) is None:
+            return {}
+        (steps, after), before = found, self._current.predict_at(peak.anchor, peak.position)
+        rows = array_namespace(after).broadcast_to(before, after.shape), after
+        return dict(zip(steps, self._meter.compare(*map(self._meter.served, rows))[0].tolist(), strict=True))
 
     def shifts(self, step: float, peaks: list[Peak]) -> list[Shift]:
         """What moved at each peak."""

@@ -1,6 +1,6 @@
 """What a kind of model supplies, so that one search serves them all."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -25,11 +25,17 @@ class Predictor(Protocol):
 class Glancing(Protocol):
     """A predictor that can read the start of each anchor first, and later go on from there at no cost."""
 
+    def cheapest_first(self) -> Indices:
+        """Every anchor, by the cost of a glance at it."""
+
     def glance(self, anchors: Indices) -> Iterator[tuple[Indices, Indices, Iterator[Array]]]:
         """Batches of any of these anchors, how many first positions of each it read, and their rows."""
 
     def predict_first(self, anchors: Indices, counts: Indices) -> Iterator[Array]:
         """The rows of just so many first positions, in the chunks that `glance` would cut."""
+
+    def batches(self, anchors: Indices) -> Iterator[Indices]:
+        """Like the layout's, by what is left to read."""
 
 
 class Policy(Predictor, Protocol):
@@ -53,6 +59,16 @@ class UpdatePath(Protocol):
 
     def at(self, step: float) -> Policy | None:
         """What would ship at a step, or None if that changes no weight."""
+
+
+@runtime_checkable
+class Sweeping(Protocol):
+    """A path that can read one position under several of its steps at once."""
+
+    def sweep(
+        self, steps: Sequence[float], anchor: int, position: int
+    ) -> tuple[Sequence[float], Array] | None:
+        """Some of the steps, each of which changes a weight, and a row of predictions for each."""
 
 
 class Layout(Protocol):

@@ -6,7 +6,7 @@ and kept only once every anchor is scored. The order of the anchors affects the 
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -18,8 +18,6 @@ from caba._retention.steps import CONTINUOUS_PARTS
 
 _REFUTATIONS_REMEMBERED = 4
 
-Glance = Callable[[float, Indices], Iterator[Scores]]
-
 
 class Probe(Protocol):
     """All that the search sees of the models."""
@@ -29,6 +27,22 @@ class Probe(Protocol):
 
     def revisit(self, step: float, peak: Peak) -> Peak:
         """Score one position again, at another step."""
+
+
+@dataclass(frozen=True)
+class Refuters:
+    """Cheap ways to refute a step. They count for nothing in keeping one.
+
+    Attributes:
+        glance: Scores the first positions of anchors. Fine-tuning moves the start of a reply most, so most
+            steps that fail do so there.
+        glanced: The anchors to glance at, cheapest first.
+        sweep: Scores one position at any of several steps, in one pass.
+    """
+
+    glance: Callable[[float, Indices], Iterator[Scores]] = lambda *_: iter(())
+    glanced: Sequence[int] = ()
+    sweep: Callable[[Sequence[float], Peak], dict[float, float]] = lambda *_: {}
 
 
 @dataclass
@@ -49,31 +63,31 @@ class Outcome:
 
 
 class Search:
-    """A search over `count` anchors, for a step that passes every limit.
-
-    `glance` scores the first positions of anchors. Fine-tuning moves the start of a reply most, so most
-    steps that fail do so there. A glance can refute a step, and counts for nothing in keeping one.
-    """
+    """A search over `count` anchors, for a step that passes every limit."""
 
     def __init__(
-        self, probe: Probe, limits: Sequence[Limit], count: int, glance: Glance | None = None
+        self, probe: Probe, limits: Sequence[Limit], count: int, refuters: Refuters | None = None
     ) -> None:
         self._probe, self._limits, self._count = probe, limits, count
-        self._glance, self._glanced = glance, 0
+        self._refuters = refuters or Refuters()
+        self._queue = np.array(self._refuters.glanced, np.intp)
+        self._swept: dict[tuple[float, int, int], float] = {}
         self._suspects: list[int] = []
         self._resume = 0
         self._outcome = Outcome()
 
-    def down(self, steps: Iterable[float]) -> Outcome:
-        """Walk down `steps`, trying first the anchors that refuted earlier ones."""
-        outcome, witness = self._outcome, None
-        for step in steps:
+    def down(self, steps: Sequence[float], moves: Callable[[float], bool] = lambda _: True) -> Outcome:
+        """Walk down the steps that change a weight, trying first the anchors that refuted earlier ones."""
+        outcome, witness, refuted = self._outcome, None, 1.0
+        for n, step in enumerate(steps):
+            if not (witness and self._sweeps(steps[n:], witness, refuted)) and not moves(step):
+                continue
             # The last witness refutes most steps, at the cost of one position.
             found = (witness and self._revisit(step, witness)) or self._scan(step)
             if isinstance(found, Scores):
                 outcome.step, outcome.scores = step, found
                 break
-            outcome.witnesses[step] = witness = found
+            outcome.witnesses[step], witness, refuted = found, found, step
         return outcome
 
     def refine(self, *, min_step: float, moves: Callable[[float], bool]) -> Outcome:
@@ -119,15 +133,24 @@ class Search:
         edge = bisect_left(range(high), True, lo=low + 1, key=refuted)
         return edge, found.get(edge) or witness
 
+    def _sweeps(self, steps: Sequence[float], witness: Standing, refuted: float) -> bool:
+        """Whether a sweep has scored the witness at the first of these steps, which then changes a weight."""
+        place, limit = (witness.anchor, witness.position), witness.limit
+        if limit.rule.name == "worst-position" and (steps[0], *place) not in self._swept:
+            # A large drift shrinks about in proportion to the step. A wrong guess costs only time.
+            likely = [step for step in steps if not limit.admits(witness.kl * step / refuted)]
+            found = self._refuters.sweep(likely, witness) if len(likely) > 1 else {}
+            self._swept |= {(step, *place): kl for step, kl in found.items()}
+        return (steps[0], *place) in self._swept
+
     def _revisit(self, step: float, witness: Standing) -> Standing | None:
-        limit = witness.limit
+        limit, place = witness.limit, (witness.anchor, witness.position)
         if limit.rule.name != "worst-position":
             return None
         self._outcome.tried.add(step)
-        peak = self._probe.revisit(step, witness)
-        return (
-            None if limit.admits(peak.kl) else Standing(peak.anchor, peak.position, peak.kl, peak.kl, limit)
-        )
+        if (kl := self._swept.get((step, *place))) is None:
+            kl = self._probe.revisit(step, witness).kl
+        return None if limit.admits(kl) else Standing(*place, kl, kl, limit)
 
     def _scan(self, step: float) -> Scores | Standing:
         self._outcome.tried.add(step)
@@ -150,8 +173,10 @@ class Search:
 
     def _at_a_glance(self, step: float, anchors: Indices) -> Standing | None:
         tallies = [Tally(limit) for limit in self._limits if limit.rule.name == "worst-position"]
-        for scores in self._glance(step, _from(self._glanced, anchors)) if self._glance and tallies else ():
-            self._glanced = int(scores.anchors[-1]) + 1
+        queue = self._queue[np.isin(self._queue, anchors)]
+        for scores in self._refuters.glance(step, queue) if len(queue) and tallies else ():
+            # They go to the back: any that pass this step are unlikely to refute a smaller one.
+            self._queue = self._queue[np.argsort(np.isin(self._queue, scores.anchors), kind="stable")]
             for tally in tallies:
                 if witness := tally.refutes(scores):
                     return witness

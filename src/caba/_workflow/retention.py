@@ -1,7 +1,7 @@
 """The retention key: one decision about a loaded update. It writes nothing."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,9 +12,9 @@ from caba._progress import Progress
 from caba._retention.contracts import Standing, standings, tightest
 from caba._retention.joint import Joint
 from caba._retention.rules import Rule
-from caba._retention.scores import Indices, Scores
-from caba._retention.seam import Policy
-from caba._retention.search import Outcome, Probe, Search, measure
+from caba._retention.scores import Indices, Peak, Scores
+from caba._retention.seam import Glancing, Policy, Sweeping
+from caba._retention.search import Outcome, Probe, Refuters, Search, measure
 from caba._workflow.findings import Drift, describe
 from caba._workflow.shards import probe_for
 from caba._workflow.terms import Judge
@@ -133,8 +133,8 @@ class _Attempt:
         update, terms, probe, items = self._update, self._terms, self._probe, len(self._joint.anchor)
         steps = update.steps.offered(grid=terms.grid, min_step=terms.min_step)
         curve = {step: self._traced(step) for step in steps if terms.trace and self._count}
-        search = Search(self._items, self._limits, items, self._glance)
-        outcome = search.down(filter(self._moves, steps))
+        search = Search(self._items, self._limits, items, self._refuters())
+        outcome = search.down(steps, self._moves)
         if terms.continuous:
             outcome = search.refine(min_step=terms.min_step, moves=lambda step: bool(probe.policy(step)))
         # A rejection has made no full pass yet, so it can afford to show the whole candidate.
@@ -162,8 +162,19 @@ class _Attempt:
             curve,
         )
 
-    def _glance(self, step: float, items: Indices) -> Iterator[Scores]:
-        return self._probe.glance(step, items[items < self._count])
+    def _refuters(self) -> Refuters:
+        """They measure from the current model, whose items are the first."""
+        path, probe = self._update.path, self._probe
+
+        def sweep(steps: Sequence[float], peak: Peak) -> dict[float, float]:
+            return (
+                probe.sweep(path, steps, peak)
+                if isinstance(path, Sweeping) and peak.anchor < self._count
+                else {}
+            )
+
+        glanced = path.current.cheapest_first().tolist() if isinstance(path.current, Glancing) else []
+        return Refuters(probe.glance, glanced, sweep)
 
     def _traced(self, step: float) -> Standing:
         scores = measure(step, self._probe, self._count)

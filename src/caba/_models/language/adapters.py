@@ -3,6 +3,7 @@
 It interpolates what the adapters do to the weights, never their factors. A step ships as one adapter.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +26,7 @@ from caba._models.language.loading import (
 from caba._models.language.low_rank import LowRank, blend, is_transposed, stored_tensors, trainable
 from caba._models.language.mount import Change, Mount
 from caba._models.language.paired import engine_for
+from caba._models.language.placement import spare_bytes
 from caba._models.language.sources import Source
 from caba._models.modules.devices import Named
 
@@ -81,6 +83,23 @@ class AdapterPath:
                 for name, rank in self._ranks.items()
             }
             return _Adapted(self, self._adapter_with(updates, dense))
+
+    def wear_together(self, steps: Sequence[float]) -> list[float]:
+        """Give each sequence of a batch what would ship at one step. Returns the steps worn, if any."""
+        adapters: dict[float, Adapter] = {}
+        room = spare_bytes(self.engine.model)
+        for step in steps:
+            weights = self.at(step)
+            adapter = weights.adapter if isinstance(weights, _Adapted) else None
+            if adapter is None or not self.mount.plain(adapter):
+                break
+            adapters[step] = adapter
+            if (room := room - 4 * sum(value.numel() for value in adapter.tensors.values())) <= 0:
+                break
+        if adapters:
+            self.engine.wear(None)
+            self.mount.wear_together(list(adapters.values()))
+        return list(adapters)
 
     def room(self) -> dict[str, tuple[int, LowRank | None]]:
         """For each weight that the candidate adapts: the rank that may ship, and the current update."""

@@ -28,6 +28,7 @@ from caba._models.language.products import float32_arithmetic
 from caba._models.language.readout import find_tail, frozen_head, head_inputs
 from caba._models.language.sources import blaming
 from caba._models.language.tokens import Passage
+from caba._models.modules.arithmetic import training_arithmetic
 from caba._models.modules.devices import ran_out_of_memory
 from caba._retention.divergence import forward_kl
 
@@ -134,8 +135,10 @@ class Engine:
                     weights.wear()
             self._wearing = weights
 
-    def arithmetic(self) -> Any:
-        """The context in which the network runs."""
+    def arithmetic(self, *, rough: bool = False) -> Any:
+        """The context in which the network runs. `rough` is for training, and never for a measurement."""
+        if rough and self._shortcuts.tuned:
+            return training_arithmetic(self.device)
         return float32_arithmetic(self.device, tuned=self._shortcuts.tuned)
 
     def choose_shortcuts(self, vocabulary: Sequence[int], *, pack: int, name: str) -> bool:
@@ -266,6 +269,13 @@ class Engine:
         """One position's feature."""
         return self.features([Passage(passage.tokens, np.array([last]))])[0]
 
+    def batched_feature_at(self, tokens: Tokens, last: int, copies: int) -> Tensor:
+        """One position's feature, for each copy of the tokens in one batch."""
+        batch = self._ids(tokens).expand(copies, -1)
+        with self.arithmetic():
+            outputs = head_inputs(self.model, lambda: self.model(input_ids=batch, use_cache=False))
+        return outputs.view(copies, len(tokens), -1)[:, last]
+
     def readout(self, *, gradients: bool = False) -> Callable[[Tensor], Tensor]:
         """Features to logits, for the weights that the network wears now, whatever it wears later."""
         tail = self._shortcuts.tail
@@ -318,14 +328,14 @@ class Engine:
         self, passages: Sequence[Passage], memory: Memory, *, remember: bool
     ) -> list[Tensor]:
         features: dict[int, Tensor] = {}
-        for group, row in self._rows(passages, list(map(self._needed, passages)), memory, remember=remember):
+        for group, row in self._rows(passages, list(map(self.needed, passages)), memory, remember=remember):
             found = row.finish(
                 self._outputs(row) if row.length else None, [passages[n].scored for n in group]
             )
             features.update(zip(group, found, strict=True))
         return [features[n] for n in range(len(passages))]
 
-    def _needed(self, passage: Passage) -> Tokens:
+    def needed(self, passage: Passage) -> Tokens:
         """Its tokens, up to the last that is scored where later ones are known not to matter."""
         cuts = self._shortcuts.by_sequence and len(passage.tokens) <= self.steady_length
         return passage.tokens[: passage.scored[-1] + 1] if cuts else passage.tokens
@@ -349,7 +359,7 @@ class Engine:
 
     def _own_logits(self, passage: Passage, count: int) -> Tensor:
         scored = torch.as_tensor(passage.scored[:count], device=self.device)
-        needed = self._needed(Passage(passage.tokens, passage.scored[:count]))
+        needed = self.needed(Passage(passage.tokens, passage.scored[:count]))
         if len(passage.tokens) > _OWN_PIECE and len(needed) < len(passage.tokens):
             with suppress(Exception):  # A few models cannot read several tokens on top of their cache.
                 return self._own_logits_in_pieces(needed, scored)

@@ -2,10 +2,12 @@
 
 import copy
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import peft
+import torch
 from peft.tuners import lora
 from peft.utils import ModulesToSaveWrapper
 from torch import Tensor
@@ -14,7 +16,7 @@ from caba._errors import InputError, some
 from caba._models.language.adapter_files import Adapter
 from caba._models.language.loading import quietly, same_values
 from caba._models.language.low_rank import ADAPTER, LowRank, read_low_rank
-from caba._models.language.products import tune
+from caba._models.language.products import is_tuned_lora, tune
 from caba._models.language.sources import blaming, without_peft_wrapping
 
 
@@ -55,20 +57,17 @@ class Mount:
         self._replaced: list[str] = []
         self._targets: dict[str, Tensor] = {}
         self._loaded: dict[str, Any] | None = None
+        self._on = True
         tune(model.modules())
 
-    def shape(self, config: dict[str, Any] | None, name: str = "") -> None:
-        """Give the network the layers that a configuration asks for; None leaves the bare base."""
-        for replaced in self._replaced:
-            self._slots[replaced].data = self.base[replaced]
-        self._replaced = []
+    def shape(self, config: dict[str, Any], name: str = "") -> None:
+        """Give the network the layers that a configuration asks for."""
+        self._switch(on=True)
         if config == self._config:
             return
         if self._wrapped is not None:
             self._wrapped.unload()
         self._wrapped, self._config, self._loaded, self.layers = None, None, None, {}
-        if config is None:
-            return
         with quietly(), blaming(f"{name} does not fit its base", "Check the base model and target_modules."):
             self._wrapped = peft.PeftModel(self._model, peft.LoraConfig(**copy.deepcopy(config))).eval()
         self._config = config
@@ -86,6 +85,7 @@ class Mount:
                 prefix,
                 layer,
             )
+        tune(layer for _, layer in self.layers.values())
 
     def wear(self, adapter: Adapter | None) -> None:
         """Load an adapter, or none.
@@ -94,7 +94,7 @@ class Mount:
             InputError: Its weights and the layers that its configuration makes do not match one to one.
         """
         if adapter is None:
-            self.shape(None)
+            self._switch(on=False)
             return
         self.shape(adapter.config, adapter.name)
         # PEFT loads trained biases and saved embeddings straight into the base's tensors.
@@ -110,6 +110,39 @@ class Mount:
             self._load(adapter)
             self._loaded = shapes
         tune(layer for _, layer in self.layers.values())
+
+    def wear_together(self, adapters: Sequence[Adapter]) -> None:
+        """Give each sequence of a batch its own adapter. Each must be `plain`."""
+        self.shape(adapters[0].config, adapters[0].name)
+        for prefix, layer in self.layers.values():
+            up, down = (
+                torch.stack([each.tensors[f"{prefix}.lora_{side}.weight"] for each in adapters]).to(
+                    layer.weight.device, torch.float32
+                )
+                for side in "BA"
+            )
+            layer.__dict__["update"] = LowRank(up.mul_(layer.scaling[ADAPTER]), down)
+
+    def plain(self, adapter: Adapter) -> bool:
+        """Whether an adapter in the present shape is only two factors on linear layers before the head."""
+        head = self._model.get_output_embeddings()
+        return (
+            adapter.config == self._config
+            and len(adapter.tensors) == 2 * len(self.layers)
+            and all(is_tuned_lora(layer) and layer is not head for _, layer in self.layers.values())
+        )
+
+    def _switch(self, *, on: bool) -> None:
+        """Restore the base's tensors. An adapter's layers stay, since PEFT is slow to make them."""
+        for replaced in self._replaced:
+            self._slots[replaced].data = self.base[replaced]
+        self._replaced = []
+        if self._wrapped is not None and on != self._on:
+            tuner = self._wrapped.base_model
+            with quietly():
+                tuner.enable_adapter_layers() if on else tuner.disable_adapter_layers()
+            self._model.requires_grad_(False)  # Switching turns some on.
+        self._on = on
 
     def _load(self, adapter: Adapter) -> None:
         fix = "Its base, vocabulary and configuration must be those that it was trained with."

@@ -30,6 +30,8 @@ _LOGITS_ON_CPU, _LOGITS_ON_ACCELERATOR, _FEWEST_ROWS = 6 << 20, 1 << 27, 64
 _BYTES_A_LOGIT = 8 * 4 * 20
 # The scored positions of each anchor that a glance reads.
 _GLANCED = 4
+# A step that fails mostly does so at once, so a glance starts with this share of a row.
+_FIRST_GLANCE = 0.25
 
 
 def _logits_at_a_time(device: torch.device) -> int:
@@ -111,6 +113,15 @@ class Reader:
         self.engine.wear(self.weights)
         return outputs.readout(self.engine.feature_at(*self.layout.place(anchor, position)))
 
+    def cheapest_first(self) -> Indices:
+        return np.argsort([own[0].scored[0] for own in self.layout.passages], kind="stable")
+
+    def batches(self, anchors: Indices) -> Iterator[Indices]:
+        self.outputs(np.empty(0, np.intp))
+        known, firsts = self._memory.known, (self.layout.passages[anchor][0] for anchor in anchors.tolist())
+        read = [len(known.longest(first.tokens[: first.scored[0] + _GLANCED])) for first in firsts]
+        return self.layout.batches(anchors, (np.array(read, np.intp) - self.layout.opening).clip(0))
+
     def glance(self, anchors: Indices) -> Iterator[tuple[Indices, Indices, Iterator[Tensor]]]:
         """Read the start of each reply, for as many anchors as can later be resumed from there."""
         outputs, passages = self.outputs(np.empty(0, np.intp)), self.layout.passages
@@ -120,7 +131,9 @@ class Reader:
             if anchor not in outputs.places and self.engine.resumes(first := passages[anchor][0])
         }
         unread = [sum(len(p.tokens) for p in passages[a]) - own.scored[-1] - 1 for a, own in starts.items()]
-        for batch in self.layout.batches(np.array(list(starts), np.intp), np.array(unread, np.intp)):
+        for batch in self.layout.batches(
+            np.array(list(starts), np.intp), np.array(unread, np.intp), _FIRST_GLANCE
+        ):
             if self._memory.full:
                 return
             self.engine.wear(self.weights)

@@ -22,6 +22,11 @@ def tune(modules: Iterable[nn.Module]) -> None:
             module.__dict__["update"] = read_low_rank(module)
 
 
+def is_tuned_lora(layer: nn.Module) -> bool:
+    """Whether it applies its attribute `update`, in place of PEFT's weights."""
+    return type(layer) is _LoraLinear
+
+
 class _FrozenProduct(autograd.Function):
     """A tuned product that passes gradients to its inputs, and none to its weights."""
 
@@ -58,12 +63,16 @@ class _LoraLinear(lora.Linear):  # type: ignore[misc]
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         update, base = self.update, self.base_layer
+        if self.disable_adapters:
+            return base(x, *args, **kwargs)
         if (product := tuned_product(x)) is None:
             return super().forward(x, *args, **kwargs)
         result = base(x, *args, **kwargs).contiguous()
         rows = result.view(-1, result.shape[-1])
         if update.up.device != x.device:  # Its block lies elsewhere between calls.
             update = LowRank(*send_to_device(tuple(vars(update).values()), x.device))
+        if update.up.dim() == 3:  # One for each sequence of a batch.
+            return result.baddbmm_(x.bmm(update.down.mT), update.up.mT)
         rows.addmm_(_times(product, x.reshape(-1, x.shape[-1]), update.down, None), update.up.T)
         if update.bias is not None:
             rows += update.bias

@@ -76,18 +76,13 @@ def load_beside(source: Source, engine: Engine) -> tuple[Engine, Source | None]:
     return load_alone(source, engine.device if engine.device.type == "cpu" else f"{engine.device}=0,cpu")
 
 
-def context_length(engine: Engine) -> float:
-    """The most tokens that the model reads at once."""
-    return engine.context
-
-
 def row_length(engine: Engine, encoded: Sequence[Encoded], anchors: Sequence[TextAnchor]) -> int:
     """How many tokens to read in one call.
 
     Raises:
         InputError: An anchor does not fit the model's context or vocabulary.
     """
-    context, vocabulary = context_length(engine), _vocabulary(engine)
+    context, vocabulary = engine.context, _vocabulary(engine)
     total = sum(
         _checked_length(e, a.place, context, vocabulary) for e, a in zip(encoded, anchors, strict=True)
     )

@@ -10,7 +10,6 @@ import transformers
 from caba._models.kept import Shelf
 from caba._models.language.encoding import Encoded, extended
 from caba._models.language.engine import Engine
-from caba._models.language.reading import context_length
 from caba._models.language.tokens import Passage
 from caba._models.update import Settings
 from caba._progress import Progress
@@ -24,7 +23,7 @@ def with_replies(
     """Each anchor's passages, and how many replies each model wrote. A kept reply is not written again."""
     shelf = settings.kept and Shelf(settings.kept, settings.kept_secret)
     prompts = {n: anchor.open_prompt for n, anchor in enumerate(encoded) if anchor.open_prompt}
-    room = context_length(engine)
+    room = engine.context
     limits = {n: int(min(settings.max_new_tokens, room - len(prompt))) for n, prompt in prompts.items()}
     replies = {
         n: json.loads(kept) for n in prompts if shelf and (kept := shelf.get("reply", prompts[n], limits[n]))
@@ -77,7 +76,7 @@ def write_replies(
         for batch in _batches(prompts, limits, pads=engine.packs):
             progress("Writing replies", len(replies), len(prompts))
             inputs, width = engine.generation_inputs([prompts[n] for n in batch], limits[batch[0]])
-            with engine.arithmetic():
+            with engine.arithmetic(rough=sample):
                 outputs = model.generate(
                     **inputs,
                     do_sample=sample,

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from caba._anchors.texts import TextAnchor, TextAnchors
 from caba._models.language.loading import quietly
-from caba._models.language.reading import Keeper, choose_shortcuts, context_length, load_alone, row_length
+from caba._models.language.reading import Keeper, choose_shortcuts, load_alone, row_length
 from caba._models.language.replies import end_tokens, through_end, write_replies
 from caba._models.language.sources import locate_one
 from caba._models.language.tokenizers import read_template, serving_tokenizer
@@ -35,7 +35,7 @@ def exact_matches(model: Any, examples: TextAnchors, settings: Settings) -> NDAr
         prompts = [engine.encode(_question(e), tokenizer, template).open_prompt or [] for e in examples.items]
         keeper = Keeper.open(settings, (base or source).identity(), engine.device) if settings.kept else None
         choose_shortcuts(engine, tokenizer, row_length(engine, whole, examples.items), source.name, keeper)
-        ends, room = end_tokens(engine, tokenizer), context_length(engine)
+        ends, room = end_tokens(engine, tokenizer), engine.context
         tokens = [encoded.passages[-1].tokens.tolist() for encoded in whole]
         answers = [through_end(t[shared_length(p, t) :], ends) for p, t in zip(prompts, tokens, strict=True)]
         limits = [

@@ -50,7 +50,7 @@ class TokenLayout:
         self.passages, self.tokenizer, self.row = passages, tokenizer, row
         self.vocabulary_size = len(tokenizer)
         # The opening that all anchors share is read once: in the first row or, if it is long, before it.
-        opening = min(
+        self.opening = opening = min(
             (shared_length(own[0].tokens[:-1], passages[0][0].tokens) for own in passages), default=0
         )
         self._batch_tokens = row if 2 * opening > row else row - opening
@@ -62,12 +62,15 @@ class TokenLayout:
         """The openings that several passages have."""
         return Openings.repeated(passage.tokens for own in self.passages for passage in own)
 
-    def batches(self, anchors: Indices, unread: Indices | None = None) -> Iterator[Indices]:
-        """Runs of anchors that fill a row, if so many `unread` tokens are left out of each."""
+    def batches(self, anchors: Indices, unread: Indices | None = None, first: float = 1) -> Iterator[Indices]:
+        """Runs of anchors that fill a row, if so many `unread` tokens are left out of each.
+
+        The first run fills only the share `first`.
+        """
         start = tokens = 0
         for end, anchor in enumerate(anchors):
             length = max(self._lengths[anchor] - (0 if unread is None else unread[end]), 1)
-            if tokens and tokens + length > self._batch_tokens:
+            if tokens and tokens + length > self._batch_tokens * (1 if start else first):
                 yield anchors[start:end]
                 start, tokens = end, 0
             tokens += length

@@ -1,17 +1,21 @@
 """Loading two language models and their anchors."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from caba._anchors.texts import TextAnchors
 from caba._errors import InputError
 from caba._files.manifest import manifest_digest
 from caba._models.language.adapters import AdapterPath
 from caba._models.language.checkpoints import CheckpointPath
+from caba._models.language.encoding import Encoded
 from caba._models.language.engine import Weights
 from caba._models.language.loading import quietly
 from caba._models.language.policy import LanguagePolicy, Reader
@@ -19,7 +23,7 @@ from caba._models.language.reading import LIBRARIES, Keeper, choose_shortcuts, l
 from caba._models.language.replies import with_replies
 from caba._models.language.sources import Source, locate_one, locate_pair
 from caba._models.language.tokenizers import encode_for_both, ships_tokenizer
-from caba._models.language.tokens import TokenLayout, tokens_digest
+from caba._models.language.tokens import Passage, TokenLayout, tokens_digest
 from caba._models.update import Comparator, Provenance, Settings, Update
 from caba._progress import Progress
 from caba._retention.allowance import MeasuredRounding
@@ -42,6 +46,7 @@ class _LanguagePath:
     def __post_init__(self) -> None:
         self.current = self._policy(self.weights.current)
         self.candidate = self._policy(self.weights.candidate)
+        self._sweeps = True
         rank, processes = self.settings.share
         self._share = np.arange(rank, len(self.layout.passages), processes)
 
@@ -50,6 +55,21 @@ class _LanguagePath:
         if weights is None:
             return None
         return self.candidate if weights is self.weights.candidate else self._policy(weights)
+
+    def sweep(self, steps: Sequence[float], anchor: int, position: int) -> tuple[list[float], Tensor] | None:
+        (passage, last), path = self.layout.place(anchor, position), self.weights
+        engine, tokens = path.engine, path.engine.needed(Passage(passage.tokens, np.array([last])))
+        steps = steps[: self.layout.row // len(tokens)]
+        if not (self._sweeps and isinstance(path, AdapterPath) and engine.is_plain_causal and len(steps) > 1):
+            return None
+        self._sweeps = False
+        # Memory may run out, or a model may pass its layers something other than a batch of sequences.
+        with suppress(RuntimeError):
+            if worn := path.wear_together(steps):
+                logits = engine.readout()(engine.batched_feature_at(tokens, last, len(worn)))
+                self._sweeps = True
+                return worn, logits
+        return None
 
     @property
     def rounding(self) -> MeasuredRounding:
@@ -117,6 +137,25 @@ def path_between(old: Source, new: Source, settings: Settings) -> AdapterPath | 
     return CheckpointPath(old, new, settings.device)
 
 
+def make_ready(
+    path: AdapterPath | CheckpointPath,
+    sources: tuple[Source, Source],
+    texts: TextAnchors,
+    settings: Settings,
+    keeper: Keeper | None = None,
+) -> tuple[Any, list[Encoded], int]:
+    """Wear the current model and choose the shortcuts. Returns the tokenizer, the tokens and a row's length.
+
+    Raises:
+        InputError: A text does not fit the models.
+    """
+    tokenizer, encoded = encode_for_both(texts, path.engine, *sources, path.base, settings)
+    row = row_length(path.engine, encoded, texts.items)
+    path.engine.wear(path.current)
+    choose_shortcuts(path.engine, tokenizer, row, sources[0].name, keeper)
+    return tokenizer, encoded, row
+
+
 def open_language_models(current: Any, candidate: Any, anchors: TextAnchors, settings: Settings) -> Update:
     """Load the models, tokenise the anchors and choose the shortcuts.
 
@@ -128,11 +167,8 @@ def open_language_models(current: Any, candidate: Any, anchors: TextAnchors, set
         weights = path_between(old, new, settings)
         engine, base, start = weights.engine, weights.base, old.identity()
         foundation = base.identity() if base else None
-        tokenizer, encoded = encode_for_both(anchors, engine, old, new, base, settings)
-        row = row_length(engine, encoded, anchors.items)
         keeper = Keeper.open(settings, foundation or start, engine.device)
-        engine.wear(weights.current)
-        choose_shortcuts(engine, tokenizer, row, old.name, keeper)
+        tokenizer, encoded, row = make_ready(weights, (old, new), anchors, settings, keeper)
         passages, authors = with_replies(encoded, engine, tokenizer, settings, manifest_digest(start.files))
     origin = Provenance(
         start,

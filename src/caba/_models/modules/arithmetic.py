@@ -46,6 +46,24 @@ def float32_arithmetic(device: torch.device, *, tuned: bool) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def training_arithmetic(device: torch.device) -> Iterator[None]:
+    """Tuned layers multiply in bfloat16, on a device that has it built in."""
+    if device.type == "cpu":
+        native = torch.cpu.get_capabilities().get("avx512_bf16")
+    else:
+        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    with float32_arithmetic(device, tuned=True), ExitStack() as stack:
+        if native:
+            stack.callback(_product.reset, _product.set(_rough_product))
+        yield
+
+
+def _rough_product(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    outputs = nn.functional.linear(inputs.bfloat16(), weight.bfloat16()).float()
+    return outputs if bias is None else outputs.add_(bias)
+
+
 def onednn_product(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """On AMD cores this is twice as fast as the BLAS behind torch's own product."""
     outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from caba._errors import InputError, some, unreadable
 from caba._files.folders import Scratch
-from caba._files.manifest import files_beside_receipt, manifest
+from caba._files.manifest import files_beside, manifest
 from caba._models.kind import ModelFiles
 from caba._models.rows.blends import RECIPE, Blend, read_recipe
 from caba._models.update import Identity, Settings, Stored
@@ -61,7 +61,7 @@ class Source:
         else:
             path.stat()
             (scratch.path / f"model{path.suffix.lower()}").symlink_to(path.absolute())
-        files = manifest(scratch.path, files_beside_receipt(scratch.path))
+        files = manifest(scratch.path, files_beside(scratch.path))
         return ModelFiles(self.kind.name, self.name, scratch.path, files, keeps_alive=scratch)
 
     def identity(self) -> Identity:
