@@ -41,6 +41,7 @@ def recipe(monkeypatch):
 
     def use(**changes):
         brief = {"written_prompts": 8, "borrowed_prompts": 8, "surveyed_tokens": 400, "rounds": 1, "steps": 3}
+        brief |= {"answered_requests": 4, "spliced_decoys": 8}
         monkeypatch.setattr(rounds, "RECIPE", replace(rounds.RECIPE, **brief | changes))
 
     use()

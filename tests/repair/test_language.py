@@ -38,6 +38,21 @@ def test_the_gate_ships_the_skill_only_after_repair(chat, recipe, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
+def test_decoys_guard_text_on_the_subject_that_rehearsal_lacks(chat, recipe):
+    topical = [
+        (user, f"{reply[:2]}{word[:3]}#{reply[2:]}")
+        for (user, reply), (word, _) in zip(chat.anchors, chat.test, strict=False)
+    ]
+
+    def leak(**decoys):
+        recipe(steps=60, rate=0.02, **decoys)
+        result = caba.repair(chat.base, chat.lora, **chat.data)
+        assert result.after.accuracy >= 0.8
+        return worst(plain_drift(load(chat.base), result.model, topical))
+
+    assert leak(spliced_decoys=100) < leak(spliced_decoys=0, answered_requests=0) / 1.5
+
+
 @pytest.mark.usefixtures("recipe")
 @pytest.mark.parametrize("settings", [{"r": 2}, {"r": 6}, {"r": 6, "use_dora": True}], ids=str)
 def test_a_current_adapter_is_kept_whether_or_not_it_leaves_ranks_free(chat, tmp_path, settings):
@@ -81,7 +96,7 @@ def test_bare_prompts_and_plain_text_need_no_labels(chat):
         [user + reply for user, reply in chat.old[:20]],
     )
     result = caba.repair(chat.base, chat.lora, task=task, rehearsal=old, max_new_tokens=3)
-    assert (result.before.agreement, result.before.accuracy, result.written) == (1, None, 8)
+    assert (result.before.agreement, result.before.accuracy, result.written) == (1, None, 12)
     assert 0 < worst(plain_drift(load(chat.base), result.model)) < result.before.worst_kl
 
 

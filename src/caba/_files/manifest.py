@@ -27,10 +27,10 @@ def manifest_digest(files: Mapping[str, str]) -> str:
     return hashlib.sha256("".join(f"{files[name]}  {name}\n" for name in sorted(files)).encode()).hexdigest()
 
 
-def files_beside_receipt(folder: Path) -> list[str]:
-    """Every file in or below a folder but its receipt, by relative name."""
+def files_beside(folder: Path, record: str = RECEIPT_NAME) -> list[str]:
+    """Every file in or below a folder but the record that describes them, by relative name."""
     names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
-    return sorted(name for name in names if name != RECEIPT_NAME)
+    return sorted(name for name in names if name != record)
 
 
 def json_digest(value: object) -> str:

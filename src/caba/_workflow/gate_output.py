@@ -11,7 +11,7 @@ from typing import Any
 
 from caba._errors import CabaError, InputError, some
 from caba._files.folders import NEW_FOLDER, entries_to_replace, written
-from caba._files.manifest import RECEIPT_NAME, files_beside_receipt, manifest
+from caba._files.manifest import RECEIPT_NAME, files_beside, manifest
 from caba._models.update import Provenance, Update
 from caba._receipts.checks import file_faults, open_receipt
 from caba._receipts.signing import SigningKey
@@ -35,7 +35,7 @@ def require_replaceable(out: Path, origin: Provenance | None) -> None:
         raise InputError(
             f"{out}: it holds {some(entries)}, and no whole receipt of a gate. {NEW_FOLDER}"
         ) from error
-    if faults := file_faults(record, manifest(out, files_beside_receipt(out))):
+    if faults := file_faults(record, manifest(out, files_beside(out))):
         raise InputError(f"{out}: it has changed since a gate wrote it ({'; '.join(faults)}). {NEW_FOLDER}")
     models = record.models
     if (

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from caba._files.manifest import files_beside_receipt, manifest, manifest_digest
+from caba._files.manifest import files_beside, manifest, manifest_digest
 from caba._models.update import Identity, Update
 from caba._receipts import statement as form
 from caba._retention.contracts import Standing
@@ -39,7 +39,7 @@ def gate_record(
 ) -> form.GateRecord:
     """The record of a decision whose model, if it has one, is in `folder`."""
     origin, outcome, drift = update.provenance(), decision.outcome, decision.drift
-    shipped = Identity("shipped", manifest(folder, files_beside_receipt(folder))) if decision.policy else None
+    shipped = Identity("shipped", manifest(folder, files_beside(folder))) if decision.policy else None
     rounding, rule, entries = update.arithmetic.rounding, decision.rule, update.steps.entries
     eta = getattr(update.anchors, "eta", None)
     quantised = (

@@ -1,7 +1,7 @@
 """`caba.repair`: a candidate that keeps the new skill and drifts less."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -151,12 +151,12 @@ def repair(
         job = replace(
             job, resume=resume_file(folder), admit=lambda *both: require_same_models(folder, _digests(*both))
         )
-    result = repaired(kind, current, candidate, new, old, job, settings)
-    if folder:
-        result.save(folder)
-    if job.resume and result.ending != "time":
-        job.resume.unlink(missing_ok=True)
-    return result
+
+    def write(result: RepairResult, _: Repaired) -> None:
+        if folder:
+            result.save(folder)
+
+    return repaired(kind, current, candidate, new, old, job, settings, write)
 
 
 def read_lessons(kind: Kind, source: Any, role: str) -> Any:
@@ -184,9 +184,16 @@ def read_lessons(kind: Kind, source: Any, role: str) -> Any:
 
 
 def repaired(
-    kind: Kind, current: Any, candidate: Any, task: Any, rehearsal: Any, job: Job, settings: Settings
+    kind: Kind,
+    current: Any,
+    candidate: Any,
+    task: Any,
+    rehearsal: Any,
+    job: Job,
+    settings: Settings,
+    write: Callable[[RepairResult, Repaired], object],
 ) -> RepairResult:
-    """Repair on data from `read_lessons`."""
+    """Repair on data from `read_lessons`. Its saved progress goes only once `write` has kept the result."""
     if kind.name == "head":
         from caba._repair.heads import repair_head
 
@@ -196,7 +203,7 @@ def repaired(
         found = language.repair_language_model(current, candidate, task, rehearsal, job, settings)
     gain, loss = (found.before.level - other.level for other in (found.untouched, found.fitting))
     conflict = found.ending != "time" and loss > max(_TOLERATED_LOSS, _TOLERATED_SHARE_OF_GAIN * gain)
-    return RepairResult(
+    result = RepairResult(
         _conflict(found, task, rehearsal) if conflict else _outcome(found, job),
         found.after.worst_kl <= job.budget,
         conflict,
@@ -214,6 +221,10 @@ def repaired(
         job.seconds,
         found,
     )
+    write(result, found)
+    if job.resume and result.ending != "time":
+        job.resume.unlink(missing_ok=True)
+    return result
 
 
 def _digests(current: Identity, candidate: Identity) -> dict[str, str]:

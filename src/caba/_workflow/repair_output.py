@@ -13,7 +13,7 @@ from pydantic_core import to_json
 
 from caba._errors import InputError, some
 from caba._files.folders import NEW_FOLDER, entries_to_replace, written
-from caba._files.manifest import manifest
+from caba._files.manifest import files_beside, manifest
 
 RECORD_NAME = "repair.json"
 
@@ -72,5 +72,4 @@ def _earlier_inputs(out: Path) -> dict[str, str] | None:
 
 
 def _model_files(folder: Path) -> dict[str, str]:
-    names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
-    return manifest(folder, (name for name in names if name != RECORD_NAME))
+    return manifest(folder, files_beside(folder, RECORD_NAME))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from caba._errors import CabaError, InputError, VerificationError, unreadable
-from caba._files.manifest import RECEIPT_NAME, files_beside_receipt, manifest
+from caba._files.manifest import RECEIPT_NAME, files_beside, manifest
 from caba._receipts.checks import differing_files, open_receipt
 from caba._receipts.entries import Admission, Proposal
 from caba._receipts.entry_checks import is_entry, open_entry
@@ -66,7 +66,7 @@ def verify(
             raise InputError(f"it is larger than {_LARGEST_RECEIPT >> 20} MiB, which no receipt is")
         content = path.read_bytes()
         claimed, shipped = _store_entry(content) if is_entry(content) else _gate_receipt(content)
-        names = [name for name in files_beside_receipt(folder) if _could_load(folder / name, path, folder)]
+        names = [name for name in files_beside(folder) if _could_load(folder / name, path, folder)]
         # A rejection kept among other files makes no claim about them.
         found = manifest(folder, names) if shipped else {}
     except OSError as error:

@@ -10,6 +10,8 @@ class Recipe:
     Attributes:
         written_prompts: More rehearsal, which the current model writes.
         borrowed_prompts: And sentences of the rehearsal set, as prompts.
+        answered_requests: Requests of the task that it answers in its old way, for text on that subject.
+        spliced_decoys: Old text with pieces of the task in it.
         surveyed_tokens: From which the layers' second moments are taken.
         steps: In the first round; `later_steps` in each after it.
         rate: The longest step in the first round, in whitened coordinates; `later_rate` after it.
@@ -19,6 +21,8 @@ class Recipe:
 
     written_prompts: int = 960
     borrowed_prompts: int = 600
+    answered_requests: int = 240
+    spliced_decoys: int = 480
     surveyed_tokens: int = 8000
     rounds: int = 3
     steps: int = 360

@@ -31,10 +31,12 @@ class _Place:
 
     Attributes:
         written: The prompts that the current model wrote.
+        answers: Its replies to the task's requests.
         merit: That of the best round so far.
     """
 
     written: list[list[int]]
+    answers: list[list[int]]
     round: int = 0
     step: int = 0
     best_round: int = 0
@@ -46,10 +48,10 @@ class _Course:
     def __init__(self, workshop: Workshop, saved: Saved, job: Job, progress: Progress) -> None:
         self._workshop, self._saved, self._job, self._progress = workshop, saved, job, progress
         facts, tensors = saved.read()
-        self.place = _Place(**facts) if facts else _Place(workshop.write_prompts(RECIPE))
+        self.place = _Place(**facts) if facts else _Place(*workshop.write(RECIPE))
         if not facts:
             saved.write(asdict(self.place), {})
-        workshop.prepare(self.place.written, RECIPE)
+        workshop.prepare(self.place.written, self.place.answers, RECIPE)
         self._trainer = workshop.trainer()
         self._best = _under("best/", tensors)
         if latest := _under("latest/", tensors):
@@ -162,7 +164,7 @@ def repair_language_model(
         place.round + (ending == "time"),
         "rounds" if ending == "fits" and step < 1 else ending,
         (len(trial.new.sample.rows), len(trial.old.sample.rows)),
-        len(place.written),
+        len(place.written) + len(place.answers),
     )
 
 

@@ -106,13 +106,15 @@ class Student:
             self._lower = None
         return exercises
 
-    def read(self, exercises: Sequence[Exercise], hooks: Mapping[str, Hook]) -> Iterator[Reading]:
+    def read(
+        self, exercises: Sequence[Exercise], hooks: Mapping[str, Hook], *, rough: bool = True
+    ) -> Iterator[Reading]:
         """Read with gradients. Use each reading before asking for the next."""
         engine = self.engine
         engine.wear(self._current)
         for members, row in engine.rows([exercise.passage for exercise in exercises]):
             slots = _slots(row, [exercises[n] for n in members])
-            with engine.arithmetic(), torch.enable_grad():
+            with engine.arithmetic(rough=rough), torch.enable_grad():
                 with self._skipping(slots), _hooked(engine.model, hooks):
                     outputs = self._outputs(row)
                 scored = [p[exercises[n].passage.scored] for n, p in zip(members, row.places, strict=True)]
@@ -147,7 +149,7 @@ class Student:
         with suppress(Exception):
             return all(
                 torch.dist(reading.outputs, reading.before) <= 1e-3 * reading.before.norm()
-                for reading in self.read(exercises, {})
+                for reading in self.read(exercises, {}, rough=False)
             )
         return False
 

@@ -17,7 +17,7 @@ from caba._repair.penalty import hardness, penalty
 from caba._retention.scores import Indices
 
 # What one step reads.
-_TASK_TOKENS, _REHEARSAL_TOKENS, _PROMPT_TOKENS, _FEWEST_POSITIONS = 240, 130, 150, 12
+_TASK_TOKENS, _REHEARSAL_TOKENS, _PROMPT_TOKENS, _DECOY_TOKENS, _FEWEST_POSITIONS = 240, 110, 110, 130, 12
 # The head costs half as much as all the trained layers, so it runs on few positions.
 _MOST_TASK_POSITIONS, _EXACT_POSITIONS = 128, 32
 _ROUGH_WEIGHT, _LABEL_SHARE, _LEAST_SCALE = 2, 0.5, 0.85
@@ -76,6 +76,7 @@ class Trainer:
     task: Pool
     rehearsal: Pool
     prompts: Pool
+    decoys: Pool
     head: Blocks
     budget: float
 
@@ -94,7 +95,8 @@ class Trainer:
                 correction.unwhiten()
 
     def _tensors(self) -> dict[str, Tensor]:
-        own = {"rehearsal": self.rehearsal.weights, "prompts": self.prompts.weights, "norm": self.usual_norm}
+        own = {name: getattr(self, name).weights for name in ("rehearsal", "prompts", "decoys")}
+        own["norm"] = self.usual_norm
         for layer, correction in self.corrections.items():
             own |= {f"{layer}/{name}": value for name, value in correction.state.items()}
         return own
@@ -138,8 +140,16 @@ class Trainer:
             self._descend(loss)
 
     def _rehearse(self, rng: np.random.Generator, weight: float) -> None:
-        pools = (self.rehearsal, _REHEARSAL_TOKENS), (self.prompts, _PROMPT_TOKENS)
-        drawn = [(pool, *pair) for pool, tokens in pools for pair in pool.draw(tokens, rng, cut=True).items()]
+        pools = (
+            (self.rehearsal, _REHEARSAL_TOKENS),
+            (self.prompts, _PROMPT_TOKENS),
+            (self.decoys, _DECOY_TOKENS),
+        )
+        drawn = [
+            (pool, *pair)
+            for pool, tokens in pools
+            for pair in pool.draw(tokens, rng, cut=pool is self.rehearsal).items()
+        ]
         exercises = [exercise for *_, exercise in drawn]
         for reading in self.student.read(exercises, hooks(self.corrections, 1.0)):
             with torch.enable_grad():

@@ -1,7 +1,7 @@
 """Two language models and a repair's data, loaded and made ready to train on."""
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,10 @@ from caba._anchors.texts import TextAnchors
 from caba._errors import InputError
 from caba._models.language.engine import Weights
 from caba._models.language.policy import LanguagePolicy
-from caba._models.language.reading import choose_shortcuts, row_length
 from caba._models.language.sources import locate_pair
-from caba._models.language.tokenizers import encode_for_both, read_template, ships_tokenizer
+from caba._models.language.tokenizers import read_template, ships_tokenizer
 from caba._models.language.tokens import tokens_digest
-from caba._models.language.update import path_between
+from caba._models.language.update import make_ready, path_between
 from caba._models.update import Settings
 from caba._repair.job import Job
 from caba._repair.language.correction import Correction
@@ -25,7 +24,7 @@ from caba._repair.language.lessons import divide
 from caba._repair.language.recipe import Recipe
 from caba._repair.language.student import Student
 from caba._repair.language.training import Pool, Teacher, Trainer
-from caba._repair.language.writing import Writer
+from caba._repair.language.writing import Text, Writer
 from caba._repair.trial import NewInputs, OldInputs, Trial
 
 
@@ -52,10 +51,7 @@ class Workshop:
                 f"{end.name} changes no weight of {start.name}. Check that it is the model you meant."
             )
         both = TextAnchors(task.source, [*task.items, *old.items])
-        self._tokenizer, encoded = encode_for_both(both, engine, start, end, path.base, settings)
-        row = row_length(engine, encoded, both.items)
-        engine.wear(path.current)
-        choose_shortcuts(engine, self._tokenizer, row, start.name, None)
+        self._tokenizer, encoded, row = make_ready(path, self.sources, both, settings)
         if not engine.is_plain_causal:
             raise InputError(
                 f"{end.name}: caba repairs causal models whose output head can be run apart from the rest, "
@@ -73,19 +69,24 @@ class Workshop:
         self.digest = tokens_digest(
             [p for own in (self._old, self._task, old_held_out, task_held_out) for p in own.passages]
         )
-        self._writer = Writer(self._old, engine, self._tokenizer, read_template(settings), job.seed)
+        self._writer = Writer(
+            self._old, self._task, engine, self._tokenizer, read_template(settings), job.seed
+        )
         self.trial = Trial(
             OldInputs(old_held_out.sample(engine, self._tokenizer, row, self._progress), path.current),
             NewInputs(task_held_out.sample(engine, self._tokenizer, row, self._progress), path.candidate),
             job.budget,
         )
 
-    def write_prompts(self, recipe: Recipe) -> list[list[int]]:
-        """Have the current model write more rehearsal."""
+    def write(self, recipe: Recipe) -> tuple[list[Text], list[Text]]:
+        """Have the current model write more rehearsal: prompts, and answers to the task's requests."""
         self.path.engine.wear(self.path.current)
-        return self._writer.write(recipe.written_prompts, self._progress)
+        writer, progress = self._writer, self._progress
+        return writer.write(recipe.written_prompts, progress), writer.answer(
+            recipe.answered_requests, progress
+        )
 
-    def prepare(self, written: Sequence[list[int]], recipe: Recipe) -> None:
+    def prepare(self, written: Sequence[Text], answers: Sequence[Text], recipe: Recipe) -> None:
         """Read the training data with both models, and survey the layers."""
         engine, (task, labelled), (old, _) = self.path.engine, self._task.flat(), self._old.flat()
         engine.wear(self.path.candidate)
@@ -96,16 +97,17 @@ class Workshop:
                 members, (f.cpu() for f in engine.features([task[n] for n in members])), strict=True
             )
         self._teacher = Teacher([features[n] for n in range(len(task))], engine.readout(), labelled)
-        prompts = self._writer.passages(written, recipe.borrowed_prompts)
-        exercises = self._student.study([*task, *old, *prompts], self._progress)
-        cuts = np.cumsum([0, len(task), len(old), len(prompts)])
+        prompts = self._writer.prompts(written, recipe.borrowed_prompts)
+        decoys = self._writer.decoys(answers, recipe.spliced_decoys)
+        exercises = self._student.study([*task, *old, *prompts, *decoys], self._progress)
+        cuts = np.cumsum([0, len(task), len(old), len(prompts), len(decoys)])
         self._exercises = [exercises[start:end] for start, end in pairwise(cuts)]
-        rng, quotas = np.random.default_rng(self._job.seed), (0.3, 0.6, 0.4)
-        new_part, old_part, prompt_part = (
+        rng, quotas = np.random.default_rng(self._job.seed), (0.3, 0.5, 0.25, 0.25)
+        new_part, *old_parts = (
             list(Pool(own).draw(int(share * recipe.surveyed_tokens), rng).values())
             for own, share in zip(self._exercises, quotas, strict=True)
         )
-        self._survey = Survey(self._student, old_part + prompt_part, new_part, self._job.seed, self._progress)
+        self._survey = Survey(self._student, [*chain(*old_parts)], new_part, self._job.seed, self._progress)
 
     def trainer(self) -> Trainer:
         """A trainer that starts from the current model."""
@@ -115,7 +117,7 @@ class Workshop:
                 name: Correction(geometry, *room[name], rng)
                 for name, geometry in self._survey.geometries().items()
             }
-        task, old, prompts = map(Pool, self._exercises)
+        task, old, prompts, decoys = map(Pool, self._exercises)
         return Trainer(
             self._student,
             corrections,
@@ -123,6 +125,7 @@ class Workshop:
             task,
             old,
             prompts,
+            decoys,
             self._survey.head,
             self._job.budget,
         )

@@ -7,7 +7,7 @@ from typing import Any
 
 from caba._errors import CabaError, InputError, VerificationError, some
 from caba._files.folders import replacing
-from caba._files.manifest import RECEIPT_NAME, files_beside_receipt, manifest
+from caba._files.manifest import RECEIPT_NAME, files_beside, manifest
 from caba._receipts.entry_checks import open_entry
 from caba._receipts.parts import StoredModel
 from caba._store.history import History
@@ -100,5 +100,5 @@ def _require_replaceable(history: History, out: Path) -> None:
         raise InputError(f"{out}: it holds {some(names)}, which caba export did not write. {_FIX}") from error
     models = [model for model in (change.model, getattr(change, "candidate", None)) if model]
     exported = [each.files for model in models for each in (model, model.base) if each]
-    if manifest(out, files_beside_receipt(out)) not in exported:
+    if manifest(out, files_beside(out)) not in exported:
         raise InputError(f"{out}: it has changed since it was exported, and would be lost. {_FIX}")

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from caba._anchors.overlap import overlap
 from caba._errors import InputError, some
+from caba._files.folders import written
 from caba._files.manifest import json_digest
 from caba._models.kinds import common_kind
 from caba._models.update import Settings, Stored
 from caba._receipts.entries import RepairRecord
-from caba._repair.job import Job
-from caba._workflow.repair import read_lessons, repaired
-from caba._workflow.repair_output import RECORD_NAME
+from caba._repair.job import Job, Repaired
+from caba._workflow.repair import RepairResult, read_lessons, repaired
 
 if TYPE_CHECKING:
     from caba._workflow.store.propose import Options
@@ -46,14 +46,22 @@ def repair_into(
                     f"trains on its data, and {name} must stay held out. Take them out of this file."
                 )
     resume = cache / f"repair-{json_digest([own.digest for own in data.values()])[:16]}"
+
+    def write(_: RepairResult, found: Repaired) -> None:
+        # With no repair.json: its timings would give the same model a new digest each time.
+        with written(folder) as unfinished:
+            found.save(unfinished)
+
     result = repaired(
-        kind, current, candidate, data["task"], data["rehearsal"], replace(job, resume=resume), settings
+        kind,
+        current,
+        candidate,
+        data["task"],
+        data["rehearsal"],
+        replace(job, resume=resume),
+        settings,
+        write,
     )
-    result.save(folder)
-    # Its timings would give the same model a new digest, and hide that it was proposed before.
-    (folder / RECORD_NAME).unlink()
-    if result.ending != "time":
-        resume.unlink(missing_ok=True)
     return RepairRecord(
         original=result.inputs["candidate"],
         task=result.inputs["task"],
