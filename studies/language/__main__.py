@@ -14,7 +14,7 @@ from studies.language import data
 
 BUDGET, MARGIN, SEED = 0.05, 0.15, 0
 ARMS = ("ungated", "scaled", "repaired")
-TASKS = "banking,travel,work"
+TASKS = "banking,home,work"
 
 
 @dataclass

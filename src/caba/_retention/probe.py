@@ -114,8 +114,7 @@ class DriftProbe:
 
     def revisit(self, step: float, peak: Peak) -> Peak:
         self._progress(f"Step {step:g}", 0, 1)
-        rows = (p.predict_at(peak.anchor, peak.position) for p in (self._current, self._at(step)))
-        (kl,), _ = self._meter.compare(*map(self._meter.served, rows))
+        (kl,), _ = self._meter.compare(*self._rows(step, peak))
         return Peak(peak.anchor, peak.position, float(kl))
 
     def sweep(self, path: Sweeping, steps: Sequence[float], peak: Peak) -> dict[float, float]:
@@ -132,14 +131,16 @@ class DriftProbe:
         if not peaks:
             return []
         anchors = np.array([peak.anchor for peak in peaks])
-        counts = self._layout.counts(anchors)
-        wanted = counts.cumsum() - counts + [peak.position for peak in peaks]
-        shifts = []
-        for before, after in zip(*self._predictions(step, anchors), strict=True):
-            rows = wanted[(wanted >= 0) & (wanted < len(before))].tolist()
-            wanted = wanted - len(before)
-            shifts += [self._meter.output.shift(before[row], after[row]) for row in rows]
-        return shifts
+        if (
+            self._layout.counts(anchors).max() > 1
+        ):  # The other positions would cost more than a call for each peak.
+            return [self._meter.output.shift(*(rows[0] for rows in self._rows(step, peak))) for peak in peaks]
+        chunks = zip(*self._predictions(step, anchors), strict=True)
+        return [self._meter.output.shift(*rows) for chunk in chunks for rows in zip(*chunk, strict=True)]
+
+    def _rows(self, step: float, peak: Peak) -> Iterator[Array]:
+        sides = self._current, self._at(step)
+        return (self._meter.served(side.predict_at(peak.anchor, peak.position)) for side in sides)
 
     def _predictions(self, step: float, anchors: Indices) -> list[Iterator[Array]]:
         return [map(self._meter.served, side.predict(anchors)) for side in (self._current, self._at(step))]

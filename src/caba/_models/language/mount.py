@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import peft
-import torch
 from peft.tuners import lora
 from peft.utils import ModulesToSaveWrapper
 from torch import Tensor
@@ -16,7 +15,7 @@ from caba._errors import InputError, some
 from caba._models.language.adapter_files import Adapter
 from caba._models.language.loading import quietly, same_values
 from caba._models.language.low_rank import ADAPTER, LowRank, read_low_rank
-from caba._models.language.products import is_tuned_lora, tune
+from caba._models.language.products import Several, is_tuned_lora, tune
 from caba._models.language.sources import blaming, without_peft_wrapping
 
 
@@ -115,13 +114,10 @@ class Mount:
         """Give each sequence of a batch its own adapter. Each must be `plain`."""
         self.shape(adapters[0].config, adapters[0].name)
         for prefix, layer in self.layers.values():
-            up, down = (
-                torch.stack([each.tensors[f"{prefix}.lora_{side}.weight"] for each in adapters]).to(
-                    layer.weight.device, torch.float32
-                )
-                for side in "BA"
+            ups, downs = (
+                [each.tensors[f"{prefix}.lora_{side}.weight"] for each in adapters] for side in "BA"
             )
-            layer.__dict__["update"] = LowRank(up.mul_(layer.scaling[ADAPTER]), down)
+            layer.__dict__["update"] = Several(ups, downs, layer.scaling[ADAPTER])
 
     def plain(self, adapter: Adapter) -> bool:
         """Whether an adapter in the present shape is only two factors on linear layers before the head."""

@@ -1,8 +1,10 @@
 """Layers of a language model that use the tuned matrix products."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
+import torch
 from accelerate.utils import send_to_device
 from peft.tuners import lora
 from torch import Tensor, autograd, nn
@@ -11,6 +13,15 @@ from transformers.pytorch_utils import Conv1D
 from caba._models.language.low_rank import LowRank, read_low_rank
 from caba._models.modules.arithmetic import Product, tuned_product
 from caba._models.modules.arithmetic import float32_arithmetic as float32_arithmetic
+
+
+@dataclass(frozen=True)
+class Several:
+    """One layer's factors as they are stored, for each sequence of a batch."""
+
+    ups: list[Tensor]
+    downs: list[Tensor]
+    scaling: float
 
 
 def tune(modules: Iterable[nn.Module]) -> None:
@@ -68,11 +79,13 @@ class _LoraLinear(lora.Linear):  # type: ignore[misc]
         if (product := tuned_product(x)) is None:
             return super().forward(x, *args, **kwargs)
         result = base(x, *args, **kwargs).contiguous()
+        if isinstance(update, Several):
+            # Stacked here, where they stay in cache and take no second copy of each adapter.
+            up, down = (torch.stack(factors).to(x) for factors in (update.ups, update.downs))
+            return result.baddbmm_(x.bmm(down.mT), up.mT, alpha=update.scaling)
         rows = result.view(-1, result.shape[-1])
         if update.up.device != x.device:  # Its block lies elsewhere between calls.
             update = LowRank(*send_to_device(tuple(vars(update).values()), x.device))
-        if update.up.dim() == 3:  # One for each sequence of a batch.
-            return result.baddbmm_(x.bmm(update.down.mT), update.up.mT)
         rows.addmm_(_times(product, x.reshape(-1, x.shape[-1]), update.down, None), update.up.T)
         if update.bias is not None:
             rows += update.bias

@@ -1,6 +1,7 @@
 """Loading two language models and their anchors."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -164,6 +165,10 @@ def open_language_models(current: Any, candidate: Any, anchors: TextAnchors, set
     """
     with quietly():
         old, new = locate_pair(current, candidate)
+        # Loading keeps one core busy, so the others hash. An error here is met again below.
+        hashing = ThreadPoolExecutor()
+        hashing.map(Source.identity, (old, new))
+        hashing.shutdown(wait=False)
         weights = path_between(old, new, settings)
         engine, base, start = weights.engine, weights.base, old.identity()
         foundation = base.identity() if base else None

@@ -20,7 +20,9 @@ _SETTINGS = (bool, int, float, str, types.BuiltinFunctionType, type(None))
 def same_values(one: Tensor, other: Tensor) -> bool:
     """Equality whatever the types."""
     common = torch.promote_types(one.dtype, other.dtype)
-    return torch.equal(one.to(common), other.to(one.device, common))
+    pairs = [(one[:1], other[:1])] if one.dim() > 1 and other.dim() > 1 else []
+    # Tensors that differ mostly do so in their first row, which spares widening the rest.
+    return all(torch.equal(a.to(common), b.to(a.device, common)) for a, b in [*pairs, (one, other)])
 
 
 def require_finite(tensors: Mapping[str, Tensor], name: str) -> None:

@@ -25,8 +25,8 @@ class Recipe:
     spliced_decoys: int = 480
     surveyed_tokens: int = 8000
     rounds: int = 3
-    steps: int = 360
-    later_steps: int = 100
+    steps: int = 400
+    later_steps: int = 80
     rate: float = 0.003
     later_rate: float = 0.0015
     weight: float = 0.8
