@@ -1,9 +1,11 @@
 """What large models need, tried on small ones."""
 
 import json
+import platform
 import shutil
 
 import numpy as np
+import psutil
 import pytest
 import torch
 import transformers
@@ -11,6 +13,7 @@ import transformers
 import caba
 from caba._models.kinds import open_update
 from caba._models.language import checkpoints, reading
+from caba._models.language.heap import Heap
 from caba._models.modules import arithmetic
 from caba._models.update import Settings
 from caba._progress import silent
@@ -157,3 +160,19 @@ def test_a_gate_on_split_products(tmp_path, monkeypatch):
 
     assert_alike(result, expected)
     assert (result.allowance, len(calls) > 100) == (expected.allowance, True)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's heap is trimmed")
+def test_a_long_read_gives_back_the_holes_in_the_heap():
+    def resident():
+        return psutil.Process().memory_info().rss
+
+    blocks = [bytearray(b"x") * 50_000 for _ in range(2000)]
+    pins = blocks[::20]
+    del blocks
+    before, heap = resident(), Heap()
+    heap.before_reading(1000)
+    assert resident() > before - 10e6
+    heap.before_reading(100_000)
+    assert resident() < before - 50e6
+    del pins

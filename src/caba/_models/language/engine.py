@@ -21,6 +21,7 @@ from torch import Tensor
 from caba._anchors.texts import TextAnchor
 from caba._errors import InputError
 from caba._models.language.encoding import Encoded, encode
+from caba._models.language.heap import Heap
 from caba._models.language.openings import Openings, Tokens
 from caba._models.language.packing import Memory, Row
 from caba._models.language.placement import first_device, spare_bytes
@@ -29,7 +30,7 @@ from caba._models.language.readout import find_tail, frozen_head, head_inputs
 from caba._models.language.sources import blaming
 from caba._models.language.tokens import Passage
 from caba._models.modules.arithmetic import training_arithmetic
-from caba._models.modules.devices import ran_out_of_memory, release_freed_memory
+from caba._models.modules.devices import ran_out_of_memory
 from caba._retention.divergence import forward_kl
 
 # KL between two float32 evaluations of one model. Sound shortcuts stay about a thousand times below it.
@@ -39,8 +40,6 @@ _CHECKED_OPENING = 3
 # An opening this long is worth a place in a full memory, and a check at its own length.
 _LONG_OPENING = 64
 _OWN_PIECE = 2048
-# Freed memory goes back to the system now and then. A short job ends before it matters.
-_TOKENS_BEFORE_RELEASE, _TOKENS_BETWEEN_RELEASES = 16384, 4096
 _UNLIMITED = 1 << 62
 _CONTEXT_SETTINGS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
 
@@ -93,7 +92,7 @@ class Engine:
         self.steady_length: float = original if "longrope" in str(rotation) else np.inf
         self._shortcuts = Shortcuts()
         self._wearing: Weights | None = None
-        self._longest_tried, self._until_release = 0, _TOKENS_BEFORE_RELEASE
+        self._longest_tried, self._heap = 0, Heap()
 
     @property
     def packs(self) -> bool:
@@ -353,10 +352,7 @@ class Engine:
         return torch.as_tensor(tokens, dtype=torch.long, device=self.device)[None]
 
     def _outputs(self, row: Row) -> Tensor:
-        self._until_release -= row.length
-        if self._until_release < 0:
-            self._until_release = _TOKENS_BETWEEN_RELEASES
-            release_freed_memory()
+        self._heap.before_reading(row.length)
         with self.arithmetic():
             if self._shortcuts.tail:
                 return head_inputs(self.model, lambda: row.run(self.model))

@@ -1,8 +1,6 @@
 """The devices that users name, and their memory."""
 
-import ctypes
 import math
-import platform
 
 import torch
 
@@ -59,12 +57,6 @@ def free_bytes(device: torch.device) -> int:
     import psutil
 
     return int(psutil.virtual_memory().available)
-
-
-def release_freed_memory() -> None:
-    """Aligned blocks of many sizes fragment glibc's heap, which would otherwise grow with the work done."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def ran_out_of_memory(error: BaseException) -> bool:
