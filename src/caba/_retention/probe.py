@@ -131,9 +131,8 @@ class DriftProbe:
         if not peaks:
             return []
         anchors = np.array([peak.anchor for peak in peaks])
-        if (
-            self._layout.counts(anchors).max() > 1
-        ):  # The other positions would cost more than a call for each peak.
+        # A long anchor's other positions would cost more than a call for each peak.
+        if self._layout.counts(anchors).max() > 1:
             return [self._meter.output.shift(*(rows[0] for rows in self._rows(step, peak))) for peak in peaks]
         chunks = zip(*self._predictions(step, anchors), strict=True)
         return [self._meter.output.shift(*rows) for chunk in chunks for rows in zip(*chunk, strict=True)]

@@ -63,8 +63,9 @@ class _LanguagePath:
         steps = steps[: self.layout.row // len(tokens)]
         if not (self._sweeps and isinstance(path, AdapterPath) and engine.is_plain_causal and len(steps) > 1):
             return None
+        # One failure ends them: memory may run out, or a model may pass its layers something other than a
+        # batch of sequences.
         self._sweeps = False
-        # Memory may run out, or a model may pass its layers something other than a batch of sequences.
         with suppress(RuntimeError):
             if worn := path.wear_together(steps):
                 logits = engine.readout()(engine.batched_feature_at(tokens, last, len(worn)))

@@ -138,7 +138,7 @@ class Writer:
         system = [{"role": "system", "content": "Chat."}] * bool(first.turns("system"))
         return self._frame(replace(first, messages=system, tools=[]), chat=bool(first.messages))
 
-    def _tokens(self, text: str) -> list[int]:
+    def _tokens(self, text: str) -> Text:
         return list(self._tokenizer.encode(text, add_special_tokens=False))
 
     def _frame(self, like: TextAnchor, *, chat: bool) -> _Frame:
