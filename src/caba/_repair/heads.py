@@ -189,8 +189,6 @@ def _best(
     """
     update, found = problem.nothing(), list[tuple[float, float, Head]]()
     for done, weight in enumerate(_WEIGHTS):
-        if done and job.out_of_time:
-            break
         progress("Fitting", done, len(_WEIGHTS))
         update = problem.fit(weight, update)
         for softening in (0, _SOFTENING):
@@ -199,8 +197,10 @@ def _best(
             # Softening is judged by the choices that it allows, apart from the confidence that it takes.
             logs = _logs(_logits(head, held_out.features) / (1 - step * softening))
             found.append((held_out.error(logs)[0], weight, head))
+        if job.out_of_time:
+            break
     _, weight, head = min(found, key=lambda each: each[0])
-    return head, weight, len(found) // 2
+    return head, weight, done + 1
 
 
 def _fitting_step(problem: _Problem, update: NDArray[np.float64], softening: float, trial: Trial) -> float:

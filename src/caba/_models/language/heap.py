@@ -5,6 +5,7 @@ Aligned blocks of many sizes fragment glibc's heap, so a long read would grow al
 
 import ctypes
 import platform
+from functools import cache
 
 import psutil
 
@@ -20,8 +21,14 @@ class Heap:
 
     def before_reading(self, tokens: int) -> None:
         self._tokens += tokens
-        if self._tokens > _TOKENS_OF_GRACE and platform.libc_ver()[0] == "glibc":
+        if self._tokens > _TOKENS_OF_GRACE and _has_glibc():
             memory = psutil.Process().memory_info
             if memory().rss > self._settled + _SLACK:
                 ctypes.CDLL(None).malloc_trim(0)
                 self._settled = memory().rss
+
+
+@cache
+def _has_glibc() -> bool:
+    """Without it, each asking searches the interpreter's file."""
+    return platform.libc_ver()[0] == "glibc"

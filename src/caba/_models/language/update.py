@@ -58,19 +58,18 @@ class _LanguagePath:
         return self.candidate if weights is self.weights.candidate else self._policy(weights)
 
     def sweep(self, steps: Sequence[float], anchor: int, position: int) -> tuple[list[float], Tensor] | None:
-        (passage, last), path = self.layout.place(anchor, position), self.weights
-        engine, tokens = path.engine, path.engine.needed(Passage(passage.tokens, np.array([last])))
-        steps = steps[: self.layout.row // len(tokens)]
-        if not (self._sweeps and isinstance(path, AdapterPath) and engine.is_plain_causal and len(steps) > 1):
+        path, engine = self.weights, self.weights.engine
+        if not (self._sweeps and isinstance(path, AdapterPath) and engine.is_plain_causal):
             return None
-        # One failure ends them: memory may run out, or a model may pass its layers something other than a
-        # batch of sequences.
-        self._sweeps = False
+        passage, last = self.layout.place(anchor, position)
+        tokens = engine.needed(Passage(passage.tokens, np.array([last])))
+        if len(steps := steps[: self.layout.row // len(tokens)]) < 2:
+            return None
+        # Memory may run out, or a model may pass its layers something other than a batch of sequences.
         with suppress(RuntimeError):
             if worn := path.wear_together(steps):
-                logits = engine.readout()(engine.batched_feature_at(tokens, last, len(worn)))
-                self._sweeps = True
-                return worn, logits
+                return worn, engine.readout()(engine.batched_feature_at(tokens, last, len(worn)))
+        self._sweeps = False  # Later ones would fail alike.
         return None
 
     @property
